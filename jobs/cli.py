@@ -1,0 +1,26 @@
+"""The `codemill` command. `codemill X` runs what `python -m jobs.X` runs."""
+
+import argparse
+import sys
+from importlib import import_module
+from importlib.metadata import version
+
+COMMANDS = {
+    "prepare": ("jobs.prepare", "format and tokenize JSONL shards into a Megatron dataset"),
+    "inspect": ("jobs.inspect.__main__", "describe or verify a dataset, or show one of its rows"),
+    "generate": ("jobs.generate", "complete a file of prompts, under constraints"),
+    "serve": ("jobs.serve", "serve a model over HTTP on Ray Serve"),
+    "demo": ("jobs.demo", "prepare some real code, then serve a small model"),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="codemill", description="Prepare code corpora and run constrained generation, on Ray."
+    )
+    parser.add_argument("--version", action="version", version=f"codemill {version('codemill')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    module, _ = COMMANDS[parser.parse_args(sys.argv[1:2]).command]
+    return int(import_module(module).main(sys.argv[2:]))

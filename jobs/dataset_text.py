@@ -1,0 +1,41 @@
+"""A dataset's counts, and one of its rows, as text for a person."""
+
+from typing import Any
+
+from jobs.command import Summary
+
+_MARKS = {"loss": "loss", "context": "no loss", "padding": "padding"}
+
+
+def count_rows(summary: Summary) -> dict[str, Any]:
+    dropped = summary["dropped"]
+    return {
+        "dataset": summary["output"],
+        "lines read": f"{summary['read']:,}",
+        "  kept": f"{summary['kept']:,}",
+        "  dropped": f"{sum(dropped.values()):,}" + (f" ({listing(dropped)})" if dropped else ""),
+        "  rejected": f"{summary['rejected']:,}",
+        "other files": f"{summary['other_files']:,} passed over" if summary["other_files"] else "",
+        "formatting": listing(summary["formatting"]),
+        "untagged": f"{summary['untagged']:,} in no known language" if summary["untagged"] else "",
+        "rows": f"{summary['rows']:,}",
+        "tokens": f"{summary['tokens']:,}",
+        "padding": f"{summary['padding_share']:.1%} of the positions",
+        "repeat factor": f"{summary['repeat_factor']:.2f} labels per code token",
+    }
+
+
+def listing(counts: dict[str, Any], unit: str = "") -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {count:,}{unit}" for name, count in counts.items())
+
+
+def row_text(row: dict[str, Any]) -> str:
+    """Each run of the row under a rule that says whether the model is trained on it."""
+    lines = []
+    for span in row["spans"]:
+        lines.append(
+            f"--- row {row['index']}: {_MARKS[span['kind']]}, {span['tokens']:,} tokens ---"
+        )
+        if span["text"]:
+            lines.append(span["text"])
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""The library under the commands. docs/architecture.md gives its layers."""

@@ -1,0 +1,105 @@
+"""Joining the Ray at hand, or starting a private one that contacts nothing off this machine.
+
+Ray is imported late: it reads its environment on import, and small jobs never need it.
+"""
+
+import logging
+import os
+import secrets
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from pipeline.errors import InputError, UsageError, first_line
+
+log = logging.getLogger(__name__)
+
+LOCAL = "local"
+START_SECONDS = 10.0  # About what starting a Ray costs.
+
+
+def find_cluster(address: str | None) -> str | None:
+    """The address from the flag, from RAY_ADDRESS (which a job sets), or from `ray start`."""
+    if address := address or os.environ.get("RAY_ADDRESS"):
+        return address
+    # Where Ray itself looks. It ignores TMPDIR except on Linux.
+    fallback = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
+    marker = Path(os.environ.get("RAY_TMPDIR", fallback), "ray", "ray_current_cluster")
+    if os.access(marker, os.R_OK) and _answers(address := marker.read_text().strip()):
+        return address
+    return None  # No marker, or that of a cluster which has ended.
+
+
+def choose_cluster(address: str | None, work_seconds: float) -> str | None:
+    """Where to run, or None if the work would end before a Ray had started."""
+    return find_cluster(address) or (LOCAL if work_seconds > START_SECONDS else None)
+
+
+def quiet_environment(home: Path) -> dict[str, str]:
+    """Variables under which a Ray head stays on loopback and reports to no one.
+
+    A head asks the cloud metadata addresses who it is unless `~/ray_bootstrap_config.yaml`
+    exists, hence the stand-in home. Caches stay where they were.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    return {
+        "HOME": str(home),
+        "XDG_CACHE_HOME": cache,
+        "HF_HOME": os.environ.get("HF_HOME", f"{cache}/huggingface"),
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """Be a Ray driver for the length of the block. A Ray that this starts ends with it."""
+    with ExitStack() as stack:
+        if address == LOCAL:
+            log.info("starting a local Ray")
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="codemill-ray-")))
+            stack.enter_context(patch.dict(os.environ, quiet_environment(home)))
+        elif address.startswith(("http://", "https://", "ray://")):
+            raise UsageError(
+                f"{address} is for submitting jobs: run this command with `ray job submit`, "
+                "or on a node of the cluster with --address HOST:PORT"
+            )
+        elif address != "auto" and not _answers(address):
+            raise InputError(f"no Ray answers at {address}; `--address local` starts one here")
+
+        import ray
+
+        own = {"include_dashboard": False} if address == LOCAL else {}
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **own)
+        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+            raise InputError(f"cannot join the Ray at {address}: {first_line(error)}") from None
+        stack.callback(ray.shutdown)
+        yield
+
+
+def refuse_job_local_output(output: Path) -> None:
+    """A job runs in a copy of its working directory, which Ray deletes afterwards."""
+    parts = output.resolve().parts
+    if "runtime_resources" in parts and "working_dir_files" in parts:
+        raise UsageError(
+            f"--output {output.name} lies in the job's temporary copy of --working-dir, and would "
+            "be lost; give an absolute path on storage that all nodes share"
+        )
+
+
+def _answers(address: str) -> bool:
+    try:
+        target = urlsplit(f"//{address}")
+        socket.create_connection((target.hostname, target.port or 0), timeout=5).close()
+    except (OSError, ValueError):
+        return False
+    return True

@@ -1,0 +1,125 @@
+"""`prepare`'s stages on Ray Data. Tasks and small results pass through Ray; tokens never do."""
+
+import logging
+import os
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+import ray.data
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from pipeline.corpus.workers import Result, Task
+from pipeline.errors import InputError
+
+log = logging.getLogger(__name__)
+
+Batch = dict[str, Any]
+
+# An actor is given one CPU, and each of these would start a thread for every core of its node.
+_THREAD_VARIABLES = ("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS")
+
+
+class DataWorkers:
+    engine = "ray"
+
+    def __init__(self, most: int | None, shared: Sequence[Path]) -> None:
+        self._most = most
+        self._shared = shared
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = False
+        context.print_on_execution_start = False
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        self._check_nodes()
+        if not ray.available_resources().get("CPU"):
+            total = ray.cluster_resources().get("CPU", 0)
+            cause = f"all {total:g} are held by other jobs or by Serve" if total else "it has none"
+            log.warning("waiting for the cluster to free or add a CPU: %s", cause)
+
+    def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+        run = partial(_run, partial(_where_shared, self._shared, work))
+        return _results(tasks, run, ray.data.TaskPoolStrategy(size=self._most))
+
+    def map_with_setup(
+        self, setup: Callable[[], Callable[[Task], Result]], tasks: Sequence[Task]
+    ) -> Iterator[Result]:
+        most = min(self._most or len(tasks), len(tasks))
+        free = int(ray.available_resources().get("CPU", 0))
+        # A pool that needs only one actor starts on any cluster, and grows as the cluster does.
+        pool = ray.data.ActorPoolStrategy(
+            min_size=1, max_size=most, initial_size=max(1, min(free, most))
+        )
+        return _results(tasks, _Actor, pool, fn_constructor_args=(self._shared, setup))
+
+    def _check_nodes(self) -> None:
+        """Refuse before any work if a node that could take some cannot see the job's files."""
+        here = ray.get_runtime_context().get_node_id()
+        check = ray.remote(num_cpus=0)(_unseen)
+        probes = [
+            check.options(
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+            ).remote(self._shared)
+            for node in ray.nodes()
+            if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here
+        ]
+        if error := next(filter(None, ray.get(probes)), None):
+            raise error
+
+
+class _Actor:
+    def __init__(self, shared: Sequence[Path], setup: Callable[[], Callable[[Any], Any]]) -> None:
+        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+        self._error = _unseen(shared)  # Nodes that join later have had no check.
+        self._work = self._refuse if self._error else setup()
+
+    def __call__(self, batch: Batch) -> Batch:
+        return _run(self._work, batch)
+
+    def _refuse(self, task: Any) -> InputError | None:
+        return self._error
+
+
+def _results(tasks: Sequence[Any], function: Any, compute: Any, **options: Any) -> Iterator[Any]:
+    # One block per task, put in the object store by the driver: a read stage would need a CPU
+    # of its own, and starve behind an actor pool that holds them all.
+    items = [{"task": _pack(task)} for task in tasks]
+    dataset = ray.data.from_items(items, override_num_blocks=len(items)).map_batches(
+        function, batch_size=None, compute=compute, num_cpus=1, **options
+    )
+    for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
+        for result in map(pickle.loads, batch["result"]):
+            if isinstance(result, Exception):
+                raise result
+            yield result
+
+
+def _run(work: Callable[[Any], Any], batch: Batch) -> Batch:
+    results = []
+    for task in map(pickle.loads, batch["task"]):
+        try:
+            results.append(_pack(work(task)))
+        except (InputError, OSError) as error:
+            results.append(_pack(error))  # Raised here, Ray would wrap it in tracebacks.
+    return {"result": np.array(results, dtype=object)}
+
+
+def _pack(value: Any) -> bytes:
+    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+
+def _where_shared(shared: Sequence[Path], work: Callable[[Any], Any], task: Any) -> Any:
+    return _unseen(shared) or work(task)
+
+
+def _unseen(paths: Sequence[Path]) -> InputError | None:
+    for path in paths:
+        if not path.exists():
+            return InputError(
+                f"node {ray.util.get_node_ip_address()} cannot see {path}; "
+                "the inputs and the output must be on storage that all nodes share"
+            )
+    return None

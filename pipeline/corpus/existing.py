@@ -1,0 +1,74 @@
+"""What already stands at the output prefix, and whether a run may replace it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pipeline.corpus.settings import PrepareSettings
+from pipeline.corpus.workspace import Workspace
+from pipeline.dataset.manifest import Manifest, Prefix
+from pipeline.errors import InputError
+
+_HINT = "pass --overwrite to replace it, or pick another --output"
+
+
+def find_same_dataset(
+    prefix: Prefix, settings: PrepareSettings, provenance: dict[str, Any]
+) -> Manifest | None:
+    """The manifest at the prefix, if it is this job's and its files are whole.
+
+    Raises if another dataset is there. `provenance` has the fields that this job's manifest will.
+    """
+    if settings.overwrite or not prefix.manifest.exists():
+        return None
+    try:
+        manifest = Manifest.read(prefix)
+    except InputError as error:
+        raise InputError(f"{error}; {_HINT}") from None
+    if difference := next(_differences(manifest, settings, provenance), None):
+        raise InputError(f"{prefix} holds a different dataset: {difference}; {_HINT}")
+    try:
+        manifest.check_files(prefix, checksums=False)
+    except InputError as error:
+        raise InputError(f"{error}; {_HINT}") from None
+    return manifest
+
+
+def refuse_foreign_files(workspace: Workspace, settings: PrepareSettings) -> None:
+    """Raise if files of another tool, which have no manifest, have names that this job needs."""
+    prefix = workspace.prefix
+    if settings.overwrite or prefix.manifest.exists():
+        return
+    fields = [settings.text_field] if settings.text_field else ["code", "content", "text"]
+    keys = ["input_ids", "attention_mask", "labels", *(f"{field}_document" for field in fields)]
+    names = {f"{key}.{kind}" for key in keys for kind in ("bin", "idx")}
+    names.add("tokenizer/tokenizer.json")
+    for name in sorted(names.difference(workspace.claimed())):
+        if prefix.file(name).exists():
+            raise InputError(f"{prefix.file(name)} exists, with no manifest; {_HINT}")
+
+
+def replaced_files(prefix: Prefix) -> list[str]:
+    try:
+        return list(Manifest.read(prefix).files)
+    except InputError:
+        return []  # No dataset, or one whose files cannot be known: they are left alone.
+
+
+def _differences(
+    manifest: Manifest, settings: PrepareSettings, provenance: dict[str, Any]
+) -> Iterator[str]:
+    for name, value in settings.of_dataset().items():
+        if (stored := manifest.settings.get(name)) != value:
+            yield f"its --{name.replace('_', '-')} is {stored}, not {value}"
+    if manifest.tokenizer != provenance["tokenizer"]:
+        yield f"its tokenizer ({manifest.settings.get('tokenizer')}) is not this one"
+    if manifest.formatter != provenance["formatter"]:
+        yield f"it was formatted with {manifest.formatter}, not {provenance['formatter']}"
+    then = {shard["path"]: shard for shard in manifest.inputs}
+    for shard in provenance["inputs"]:
+        if shard["path"] not in then:
+            yield f"{shard['path']} was not among its inputs"
+        elif then[shard["path"]] != shard:
+            yield f"{shard['path']} has changed since"
+    if manifest.inputs != provenance["inputs"]:
+        yield "it has more inputs, or has them in another order"

@@ -1,0 +1,107 @@
+"""Adding up what became of every line, and deciding whether that makes a dataset."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pipeline.corpus.parts import Part
+from pipeline.corpus.planning import Plan
+from pipeline.corpus.settings import PrepareSettings
+from pipeline.corpus.texts import DEFAULT_FIELD
+from pipeline.corpus.units import Unit
+from pipeline.corpus.workspace import Workspace
+from pipeline.dataset.manifest import Counts
+from pipeline.errors import InputError
+from pipeline.storage import publishing
+
+log = logging.getLogger(__name__)
+
+
+def main_text_field(parts: Sequence[Part]) -> str:
+    """The field that most records took their text from. It names the `documents` files."""
+    fields = _total(parts, "text_fields")
+    return max(fields, key=fields.__getitem__, default=DEFAULT_FIELD)
+
+
+def count_fates(parts: Sequence[Part], plan: Plan, other_files: int) -> Counts:
+    dropped = _total(parts, "dropped") | ({"overlong": plan.overlong} if plan.overlong else {})
+    counts = Counts(
+        read=sum(part.summary.read for part in parts),
+        kept=plan.kept,
+        dropped=dropped,
+        rejected=sum(part.summary.rejected for part in parts),
+        rows=plan.rows,
+        tokens=plan.tokens,
+        padding_share=round(plan.padding / max(plan.elements, 1), 6),
+        repeat_factor=round(plan.labelled / max(plan.code_tokens, 1), 6),
+        formatting=_total(parts, "formatting"),
+        text_fields=_total(parts, "text_fields"),
+        untagged=sum(part.summary.untagged for part in parts),
+        other_files=other_files,
+    )
+    if counts.read != counts.kept + sum(dropped.values()) + counts.rejected:
+        raise RuntimeError(f"the fates do not add up to the lines read: {counts}")
+    return counts
+
+
+def write_rejects(units: Sequence[Unit], parts: Sequence[Part], workspace: Workspace) -> None:
+    with publishing(workspace.rejects) as file:
+        file.writelines(json.dumps(reject).encode() + b"\n" for reject in _rejects(units, parts))
+
+
+def check_fates(counts: Counts, settings: PrepareSettings, workspace: Workspace) -> None:
+    """Raise, and say which flag lets the job go on, unless the counts make a dataset."""
+    for field, records in counts.text_fields.items():
+        if field != (settings.text_field or DEFAULT_FIELD):
+            log.info("%d records have no `%s`; their `%s` is used", records, DEFAULT_FIELD, field)
+    too_many = counts.rejected / max(counts.read, 1) > settings.max_reject_rate
+    listing, sample = workspace.prefix.rejects, ""
+    if counts.rejected:
+        with workspace.rejects.open("rb") as file:
+            first = json.loads(file.readline())
+        if too_many or not counts.rows:
+            if workspace.prefix.manifest.exists():
+                listing = workspace.rejects  # The usual place belongs to the earlier dataset.
+            workspace.rejects.replace(listing)
+        sample = (
+            f"{counts.rejected:,} of {counts.read:,} lines are malformed, and listed in {listing}. "
+            f"The first is {first['file']}:{first['line']}: {first['reason']}"
+        )
+        if first["reason"].startswith(f"no `{settings.text_field or DEFAULT_FIELD}`"):
+            sample += "; --text-field names the field that holds the text"
+
+    if too_many:
+        raise InputError(
+            f"{sample}. That is more than --max-reject-rate {settings.max_reject_rate:g}; "
+            "raise it to go on without those lines"
+        )
+    if not counts.rows:
+        causes = [f"{count:,} dropped as {rule}" for rule, count in counts.dropped.items()]
+        hint = "check the inputs and --text-field"
+        if "overlong" in counts.dropped:
+            hint = "raise --seq-len, or leave out --discard-overlong"
+        fates = ", ".join([f"{counts.read:,} lines read", *causes])
+        raise InputError(f"no row is left ({fates}); {hint}. {sample}".rstrip(". "))
+    if sample:
+        log.warning("%s", sample)
+
+
+def _rejects(units: Sequence[Unit], parts: Sequence[Part]) -> Iterator[dict[str, Any]]:
+    lines_before = 0
+    for unit, part in zip(units, parts, strict=True):
+        starts = []
+        for span, lines in zip(unit.spans, part.summary.lines_per_span, strict=True):
+            starts.append(lines_before if span.start else 0)
+            lines_before = starts[-1] + lines
+        for index, line, reason in part.rejects() if part.summary.rejected else ():
+            path = unit.spans[index].shard.path
+            yield {"file": path, "line": starts[index] + line, "reason": reason}
+
+
+def _total(parts: Sequence[Part], name: str) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update(getattr(part.summary, name))
+    return dict(sorted(total.items()))

@@ -1,0 +1,32 @@
+"""Where a job's stages run. `pipeline.cluster` has the Ray Data implementation."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+class Workers(Protocol):
+    """Results come in any order, one for each task, though a task may run more than once."""
+
+    engine: str
+
+    def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]: ...
+
+    def map_with_setup(
+        self, setup: Callable[[], Callable[[Task], Result]], tasks: Sequence[Task]
+    ) -> Iterator[Result]:
+        """Like `map`, with work that is costly to build: each worker calls `setup` once."""
+
+
+class InProcess:
+    engine = "in-process"
+
+    def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+        return map(work, tasks)
+
+    def map_with_setup(
+        self, setup: Callable[[], Callable[[Task], Result]], tasks: Sequence[Task]
+    ) -> Iterator[Result]:
+        return map(setup(), tasks)

@@ -1,0 +1,1 @@
+"""The stored format: .bin/.idx pairs and their manifest."""

@@ -1,0 +1,126 @@
+"""`PREFIX_manifest.json`, which is written last and makes a dataset exist."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from zlib_ng import zlib_ng
+
+from pipeline.errors import InputError, explain
+from pipeline.storage import publish_json
+
+FORMAT_VERSION = 1
+_READ_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """The names of a dataset's files."""
+
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def file(self, name: str) -> Path:
+        return Path(f"{self.path}_{name}")
+
+    @property
+    def manifest(self) -> Path:
+        return self.file("manifest.json")
+
+    @property
+    def rejects(self) -> Path:
+        return self.file("rejects.jsonl")
+
+    @property
+    def tokenizer(self) -> Path:
+        return self.file("tokenizer")
+
+
+class StoredFile(BaseModel, frozen=True):
+    """CRC-32 is the checksum that writers of separate ranges can combine without reading back."""
+
+    size: int
+    crc32: str
+
+    @classmethod
+    def of(cls, path: Path) -> "StoredFile":
+        size = crc = 0
+        with path.open("rb") as file:
+            while chunk := file.read(_READ_BYTES):
+                size, crc = size + len(chunk), zlib_ng.crc32(chunk, crc)
+        return cls(size=size, crc32=f"{crc:08x}")
+
+
+class TokenizerFacts(BaseModel, frozen=True):
+    fingerprint: str
+    vocab_size: int
+    eod_id: int
+
+
+class Counts(BaseModel, frozen=True):
+    read: int
+    kept: int
+    dropped: dict[str, int]
+    rejected: int
+    rows: int
+    tokens: int  # Of the kept records, each once, EOD included.
+    padding_share: float
+    repeat_factor: float  # Labelled positions per code token.
+    formatting: dict[str, int]
+    text_fields: dict[str, int]
+    untagged: int
+    other_files: int
+
+
+class Manifest(BaseModel, frozen=True):
+    format_version: int = FORMAT_VERSION
+    settings: dict[str, Any]
+    inputs: list[dict[str, Any]]
+    tokenizer: TokenizerFacts
+    formatter: str | None
+    counts: Counts
+    keys: list[str]  # Each names a pair, PREFIX_<key>.bin and .idx.
+    files: dict[str, StoredFile]  # By what follows `PREFIX_`, so a dataset can be renamed.
+
+    @classmethod
+    def read(cls, prefix: Prefix) -> "Manifest":
+        path = prefix.manifest
+        try:
+            fields = json.loads(path.read_bytes())
+            version = fields.get("format_version") if isinstance(fields, dict) else None
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise InputError(
+                    f"{path}: format version {version} is newer than this codemill reads "
+                    f"({FORMAT_VERSION}); upgrade codemill"
+                )
+            manifest = cls.model_validate(fields)
+        except FileNotFoundError:
+            raise InputError(f"{prefix}: no dataset here ({path.name} is missing)") from None
+        except ValueError as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"{path}: the manifest is damaged ({cause})") from None
+        # An overwrite deletes the files that a manifest lists, so they must be the dataset's.
+        if any(".." in Path(name).parts for name in manifest.files):
+            raise InputError(f"{path}: the manifest names a file outside the dataset")
+        return manifest
+
+    def write(self, prefix: Prefix) -> None:
+        publish_json(prefix.manifest, self.model_dump())
+
+    def check_files(self, prefix: Prefix, *, checksums: bool) -> None:
+        """Raise, naming every file that is missing, of another size, or of other content."""
+        faults = []
+        for name, stored in self.files.items():
+            path = prefix.file(name)
+            if not path.is_file():
+                faults.append(f"{path} is missing")
+            elif (size := path.stat().st_size) != stored.size:
+                faults.append(f"{path} has {size:,} bytes, not {stored.size:,}")
+            elif checksums and (found := StoredFile.of(path)) != stored:
+                faults.append(f"{path} has checksum {found.crc32}, not {stored.crc32}")
+        if faults:
+            raise InputError(f"the dataset is damaged: {'; '.join(faults)}")

@@ -1,0 +1,65 @@
+"""Files that many writers fill in place, each in its own byte ranges."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from types import TracebackType
+from typing import NamedTuple, Self
+
+from zlib_ng import zlib_ng
+
+from pipeline.dataset.manifest import StoredFile
+
+
+class Written(NamedTuple):
+    offset: int
+    size: int
+    crc: int
+
+
+class RangeWriter:
+    """Writes into an existing file, and keeps a receipt for each unbroken range."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = os.open(path, os.O_WRONLY)
+        self._by_end: dict[int, Written] = {}
+
+    @property
+    def receipts(self) -> list[Written]:
+        return list(self._by_end.values())
+
+    def write(self, offset: int, data: bytes | memoryview) -> None:
+        rest = memoryview(data).cast("B")
+        start, size, crc = self._by_end.pop(offset, (offset, 0, 0))
+        self._by_end[offset + len(rest)] = Written(
+            start, size + len(rest), zlib_ng.crc32(rest, crc)
+        )
+        try:
+            while rest:
+                count = os.pwrite(self._file, rest, offset)
+                rest, offset = rest[count:], offset + count
+        except OSError as error:
+            error.filename = str(self._path)
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        os.close(self._file)
+
+
+def combine(path: Path, size: int, receipts: Iterable[Written]) -> StoredFile:
+    """The whole file's checksum. Raises unless the ranges cover each byte exactly once."""
+    end = crc = 0
+    for written in sorted(receipts):
+        if written.offset != end:
+            raise RuntimeError(f"{path}: a range starts at byte {written.offset}, not {end}")
+        crc = zlib_ng.crc32_combine(crc, written.crc, written.size)
+        end += written.size
+    if end != size:
+        raise RuntimeError(f"{path}: {end} bytes were written, and {size} were planned")
+    return StoredFile(size=size, crc32=f"{crc:08x}")

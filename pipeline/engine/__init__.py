@@ -1,0 +1,1 @@
+"""Constrained generation: schedule, run the model, choose tokens. No Ray."""

@@ -1,0 +1,40 @@
+"""Faults that the user can fix. The commands print these without a traceback."""
+
+from collections.abc import Callable
+
+from pydantic import ValidationError
+
+
+class InputError(Exception):
+    """A file, model or cluster is not what the command needs. Exit status 1."""
+
+
+class UsageError(InputError):
+    """The flags are wrong. Exit status 2."""
+
+
+class RequestError(InputError, ValueError):
+    """A generation request is malformed or cannot be met. It never affects another request."""
+
+
+def explain(error: ValidationError, spell: Callable[[str], str] = "`{}`".format) -> str:
+    """Put a validation error in one line, with each field named as `spell` writes it."""
+    faults: dict[str, str] = {}
+    for fault in error.errors(include_url=False):
+        name = spell(str(fault["loc"][0])) if fault["loc"] else ""
+        if fault["type"] == "extra_forbidden":
+            text = f"{name} is not a supported field"
+        elif fault["type"] == "missing":
+            text = f"{name} is required"
+        elif fault["type"] == "value_error":
+            text = f"{name}: {fault['ctx']['error']}".removeprefix(": ")
+        else:
+            message = fault["msg"].removeprefix("Input ").replace("tuple", "list")
+            text = f"{name} {message[0].lower()}{message[1:]}, not {fault['input']!r:.60}"
+        faults.setdefault(name, text)
+    return "; ".join(faults.values())
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, to quote as the cause in one of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

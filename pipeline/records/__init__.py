@@ -1,0 +1,1 @@
+"""Finding shards, and reading their lines as records."""

@@ -1,0 +1,133 @@
+"""Any shard, however it was saved, as a stream of UTF-8 JSON lines.
+
+Compression, encoding and shape are told from the bytes, never from the file's name.
+"""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from zlib_ng import gzip_ng, zlib_ng
+
+from pipeline.errors import InputError
+from pipeline.records.json_values import holds_values, values_as_lines
+
+_CHUNK_BYTES = 1 << 16
+_BUFFER_BYTES = 1 << 20
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_ZSTD_SKIPPABLE = b"\x2a\x4d\x18"  # pzstd starts its files with a skippable frame.
+_IMPOSTORS = {
+    rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    rb"(?i)\s*<(!doctype|html|head|body|\?xml)": "an HTML or XML page, as from a failed download",
+    rb"PAR1": "a Parquet file",
+    rb"PK\x03\x04": "a zip archive; unpack it",
+    rb"(?s).{257}ustar[\x00 ][0 ]": "a tar archive; unpack it",
+    rb"BZh[1-9]1AY": "compressed with bzip2; use gzip or zstd",
+    rb"\xfd7zXZ": "compressed with xz; use gzip or zstd",
+}
+
+
+class CutShortError(InputError):
+    """An archive ends before its end marker. All that came before the cut has been read."""
+
+
+@contextmanager
+def open_decoded(path: str) -> Iterator[BinaryIO]:
+    """Open a shard for `readline`. The stream is seekable only if the file needs no decoding."""
+    with Path(path).open("rb", buffering=_BUFFER_BYTES) as file:
+        magic = file.peek(4)[:4]
+        chunks = stored = iter(lambda: file.read(_CHUNK_BYTES), b"")
+        if magic.startswith(_GZIP):
+            chunks = _gunzip(file, path)
+        elif magic == _ZSTD or magic[1:] == _ZSTD_SKIPPABLE:
+            chunks = _unzstd(file, path)
+        plain = chunks is stored
+
+        head, chunks = _peek(chunks)
+        for pattern, kind in _IMPOSTORS.items():
+            if re.match(pattern, head.removeprefix(codecs.BOM_UTF8)):
+                raise InputError(f"{path}: this is not JSONL; it seems to be {kind}")
+        if not (encoding := json.detect_encoding(head)).startswith("utf-8"):
+            plain = False
+            head, chunks = _peek(_transcode(chunks, encoding, path))
+        if holds_values(head):
+            plain = False
+            chunks = values_as_lines(chunks, path)
+
+        if plain:
+            file.seek(0)
+            yield file
+        else:
+            yield io.BufferedReader(_ChunkReader(chunks), _BUFFER_BYTES)
+
+
+def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """The stream's first bytes, and the whole stream. A cut is raised when reading reaches it."""
+    head = b""
+    try:
+        while len(head) < _CHUNK_BYTES and (chunk := next(chunks, None)) is not None:
+            head += chunk
+    except CutShortError as error:
+        return head, _then_raise(head, error)
+    return head, chain([head], chunks)
+
+
+def _then_raise(head: bytes, error: Exception) -> Iterator[bytes]:
+    yield head
+    raise error
+
+
+def _gunzip(file: BinaryIO, path: str) -> Iterator[bytes]:
+    try:
+        with gzip_ng.open(file, "rb") as archive:
+            while chunk := archive.read1(_CHUNK_BYTES):
+                yield chunk
+    except EOFError:
+        raise CutShortError(f"{path}: the gzip archive is cut short") from None
+    except (gzip_ng.BadGzipFile, zlib_ng.error) as error:
+        raise InputError(f"{path}: the gzip archive is damaged ({error})") from None
+
+
+def _unzstd(file: BinaryIO, path: str) -> Iterator[bytes]:
+    import pyarrow  # Slow to import, and only zstd needs it.
+
+    try:
+        archive = pyarrow.CompressedInputStream(file, "zstd")
+        while chunk := archive.read(_CHUNK_BYTES):
+            yield chunk
+    except OSError as error:
+        if "Truncated" in str(error):
+            raise CutShortError(f"{path}: the zstd archive is cut short") from None
+        raise InputError(f"{path}: the zstd archive is damaged ({error})") from None
+
+
+def _transcode(chunks: Iterator[bytes], encoding: str, path: str) -> Iterator[bytes]:
+    try:
+        # A lone surrogate passes through, to cost only the record that holds it.
+        for text in codecs.iterdecode(chunks, encoding, "surrogatepass"):
+            yield text.encode("utf-8", "surrogatepass")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not valid {encoding.upper()} text ({error.reason})") from None
+
+
+class _ChunkReader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._rest:
+            self._rest = memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size] = self._rest[:size]
+        self._rest = self._rest[size:]
+        return size

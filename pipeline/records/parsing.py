@@ -1,0 +1,68 @@
+"""One line as one record. Only the fields that a command uses can make a line malformed."""
+
+import codecs
+import json
+from typing import Any
+
+import orjson
+
+MAX_LINE_BYTES = 64 << 20
+
+# Python refuses to parse very long integers, and no field that we read can hold one.
+DECODER = json.JSONDecoder(parse_int=lambda digits: (int if len(digits) < 99 else float)(digits))
+_JSON_TYPES = {type(None): "null", bool: "a boolean", str: "a string", list: "an array"}
+
+
+class MalformedError(Exception):
+    """A line is not a usable record. The reader adds the file and the line."""
+
+
+def is_blank(line: bytes) -> bool:
+    content = line.removeprefix(codecs.BOM_UTF8)
+    return (not content or content.isspace()) and len(line) <= MAX_LINE_BYTES
+
+
+def parse_record(line: bytes) -> dict[str, Any]:
+    if len(line) > MAX_LINE_BYTES:
+        raise MalformedError(f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+    try:
+        value = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        value = _parse_leniently(line)
+    if not isinstance(value, dict):
+        raise MalformedError(f"the line is {_json_type(value)}, not a JSON object")
+    return value
+
+
+def text_field(record: dict[str, Any], name: str) -> str:
+    if name not in record:
+        fields = ", ".join(ascii(key)[1:-1][:40] for key in list(record)[:12]) or "none"
+        raise MalformedError(f"no `{name}` field (the record has: {fields})")
+    text = record[name]
+    if not isinstance(text, str):
+        raise MalformedError(f"`{name}` is {_json_type(text)}, not a string")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise MalformedError(
+                f"`{name}` holds invalid UTF-8 or a lone surrogate at character {error.start + 1}"
+            ) from None
+    return text
+
+
+def _parse_leniently(line: bytes) -> Any:
+    """Allow what orjson refuses: a BOM, NaN, huge numbers, and bad text in unused fields."""
+    try:
+        return DECODER.decode(line.decode("utf-8-sig", "surrogateescape").rstrip("\r\n"))
+    except json.JSONDecodeError as error:
+        if b"}\r{" in line:
+            raise MalformedError("lines end in CR alone; save the file with LF or CRLF") from None
+        cause = error.msg.removesuffix(" at")
+        raise MalformedError(f"invalid JSON: {cause} at column {error.pos + 1}") from None
+    except RecursionError:
+        raise MalformedError("invalid JSON: nested too deeply") from None
+
+
+def _json_type(value: Any) -> str:
+    return "an object" if isinstance(value, dict) else _JSON_TYPES.get(type(value), "a number")

@@ -1,0 +1,1 @@
+"""Loading tokenizers, encoding fast, and the bytes of each token."""

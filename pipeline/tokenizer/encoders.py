@@ -1,0 +1,87 @@
+"""Texts to flat token arrays: `tokenizers` as the reference, and `fastokens` checked against it.
+
+Neither adds a special token, and both take a special token's text as ordinary text.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain
+from typing import TypeVar
+
+import fastokens
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from pipeline.errors import first_line
+
+T = TypeVar("T")
+
+# The reference is some 25 times slower, so it sees only the heads of a few texts per batch.
+_CHECKED_CHARS = 2048
+_UNSETTLED_TOKENS = 16  # The last tokens of a head may change with what follows it.
+
+
+class FastEncoderError(Exception):
+    """fastokens cannot take this tokenizer or these texts, or it gave other ids."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    ids: NDArray[np.uint32]
+    offsets: NDArray[np.int64]  # Text i has ids[offsets[i] : offsets[i + 1]].
+
+
+class ReferenceEncoder:
+    def __init__(self, definition: str) -> None:
+        self._tokenizer = Tokenizer.from_str(definition)
+        self._tokenizer.encode_special_tokens = True
+
+    def __call__(self, texts: list[str]) -> Encoded:
+        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        offsets = np.cumsum([0, *map(len, encodings)])
+        ids = np.fromiter(chain.from_iterable(e.ids for e in encodings), np.uint32, offsets[-1])
+        return Encoded(ids, offsets)
+
+
+class FastEncoder:
+    def __init__(self, definition: str, reference: ReferenceEncoder) -> None:
+        self._tokenizer = _guarded(lambda: fastokens.Tokenizer.from_json_str(definition))
+        self._reference = reference
+
+    def __call__(self, texts: list[str]) -> Encoded:
+        ids, offsets = _guarded(
+            lambda: self._tokenizer.encode_batch_flat(texts, split_special_tokens=True)
+        )
+        encoded = Encoded(np.frombuffer(ids, "<u4"), np.frombuffer(offsets, "<i8"))
+        for index in _sample(texts):
+            start, end = encoded.offsets[index : index + 2]
+            if not self._agrees(texts[index], encoded.ids[start:end]):
+                raise FastEncoderError("its ids differ from those of tokenizers")
+        return encoded
+
+    def _agrees(self, text: str, ids: NDArray[np.uint32]) -> bool:
+        if len(text) > _CHECKED_CHARS:
+            head = self._reference([text[:_CHECKED_CHARS]]).ids[:-_UNSETTLED_TOKENS]
+            if np.array_equal(head, ids[: len(head)]):
+                return True
+        return np.array_equal(self._reference([text]).ids, ids)
+
+
+def _sample(texts: list[str]) -> set[int]:
+    """Both ends, the middle, and the shortest non-ASCII text: rare characters differ most."""
+    filled = [index for index, text in enumerate(texts) if text]
+    unusual = [index for index in filled if not texts[index].isascii()]
+    picks = {filled[0], filled[len(filled) // 2], filled[-1]} if filled else set()
+    if unusual:
+        picks.add(min(unusual, key=lambda index: len(texts[index])))
+    return picks
+
+
+def _guarded(call: Callable[[], T]) -> T:
+    try:
+        return call()
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # A Rust panic is not an Exception.
+        raise FastEncoderError(first_line(error)) from error

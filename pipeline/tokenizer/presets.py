@@ -1,0 +1,36 @@
+"""Tokenizers that are GPT-2's vocabulary plus tokens for runs of whitespace."""
+
+import json
+from collections.abc import Callable
+
+from tokenizers import AddedToken, Tokenizer
+
+GPT2 = "openai-community/gpt2"
+
+
+def _codegeex(base: Tokenizer) -> Tokenizer:
+    """143 spare ids follow the vocabulary, and spares 10 to 18 stand for 2 to 10 spaces.
+
+    Added tokens match leftmost and longest, which is CodeGeeX's greedy cut into tens.
+    """
+    spares = [AddedToken(f"<|extratoken_{n}|>", special=True) for n in range(1, 144)]
+    spares[9:18] = [AddedToken(" " * n) for n in range(2, 11)]
+    return _with_added(base, spares)
+
+
+def _codegen(base: Tokenizer) -> Tokenizer:
+    runs = [" " * n for n in range(31, 1, -1)] + ["\t" * n for n in range(9, 1, -1)]
+    return _with_added(base, [AddedToken(run) for run in runs])
+
+
+def _with_added(base: Tokenizer, tokens: list[AddedToken]) -> Tokenizer:
+    """`base` with `tokens` in place of whatever it had added beyond its own vocabulary."""
+    definition = json.loads(base.to_str())
+    vocab = definition["model"]["vocab"]
+    definition["added_tokens"] = [t for t in definition["added_tokens"] if t["content"] in vocab]
+    tokenizer = Tokenizer.from_str(json.dumps(definition))
+    tokenizer.add_tokens(tokens)
+    return tokenizer
+
+
+PRESETS: dict[str, Callable[[Tokenizer], Tokenizer]] = {"codegeex": _codegeex, "codegen": _codegen}
