@@ -116,7 +116,8 @@ def _tokenize(
 def _check_whole(summary: PartSummary, settings: PrepareSettings) -> None:
     if summary.cut_short and not settings.allow_truncated:
         raise InputError(
-            f"{summary.cut_short}; fetch it again, or pass --allow-truncated to keep its whole lines"
+            f"{summary.cut_short}; fetch it again, "
+            "or pass --allow-truncated to keep its whole lines"
         )
 
 

@@ -1,1 +1,1 @@
-"""Constrained generation: schedule, run the model, choose tokens. No Ray."""
+"""Requests, the scheduler, the model step, and constraints, sampling and beams."""

@@ -4,6 +4,7 @@ Compression, encoding and shape are told from the bytes, never from the file's n
 """
 
 import codecs
+import gzip
 import io
 import json
 import re
@@ -41,7 +42,8 @@ class CutShortError(InputError):
 def open_decoded(path: str) -> Iterator[BinaryIO]:
     """Open a shard for `readline`. The stream is seekable only if the file needs no decoding."""
     with Path(path).open("rb", buffering=_BUFFER_BYTES) as file:
-        magic = file.peek(4)[:4]
+        magic = file.read(4)
+        file.seek(0)
         chunks = stored = iter(lambda: file.read(_CHUNK_BYTES), b"")
         if magic.startswith(_GZIP):
             chunks = _gunzip(file, path)
@@ -90,7 +92,7 @@ def _gunzip(file: BinaryIO, path: str) -> Iterator[bytes]:
                 yield chunk
     except EOFError:
         raise CutShortError(f"{path}: the gzip archive is cut short") from None
-    except (gzip_ng.BadGzipFile, zlib_ng.error) as error:
+    except (gzip.BadGzipFile, zlib_ng.error) as error:  # type: ignore[misc]
         raise InputError(f"{path}: the gzip archive is damaged ({error})") from None
 
 

@@ -72,7 +72,8 @@ def _expand(location: Path, is_output: Callable[[Path], bool]) -> tuple[set[Path
         matches = [path for path in found if not is_output(path)]
         if not matches:
             raise InputError(f"{location}: no file matches this pattern")
-    paths, others = set(), set()
+    paths: set[Path] = set()
+    others: set[Path] = set()
     for match in matches:
         if not match.is_dir():
             paths.add(match)

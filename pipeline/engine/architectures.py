@@ -1,0 +1,157 @@
+"""The weights of transformers' CodeGen, GPT-2 and Llama, laid out for our forward pass.
+
+Only parameter names and config fields are read. Checkpoints fix those, while the modules' methods
+and the attention interface change from one version of transformers to the next.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pipeline.engine.linear import Linear
+from pipeline.engine.transformer import Function, Layer, Weights
+from pipeline.errors import InputError
+
+_CODEGEN_SHARDS = 4
+
+
+def take_weights(model: Any) -> Weights:
+    """This empties `model` layer by layer, so that the weights are never in memory twice."""
+    with torch.no_grad():
+        return _CONVERTERS[model.config.model_type](model.requires_grad_(False))
+
+
+def _codegen(model: Any) -> Weights:
+    config, body = model.config, model.transformer
+    heads, size = config.n_head, config.n_embd // config.n_head
+    rotated = config.rotary_dim or size
+    # CodeGen rotates neighbouring elements. One reordering of both queries and keys leaves their
+    # products as they are, and makes that Llama's rotation of two halves.
+    order = [*range(0, rotated, 2), *range(1, rotated, 2), *range(rotated, size)]
+
+    def layer(block: Any) -> Layer:
+        shards = block.attn.qkv_proj.weight.view(_CODEGEN_SHARDS, 3, -1, size, config.n_embd)
+        query, value, key = shards.transpose(0, 1).flatten(1, 2)  # Each [heads, size, width].
+        return Layer(
+            attention_norm=block.ln_1.forward,
+            qkv=Linear(torch.cat([query[:, order], key[:, order], value]).flatten(0, 1), None),
+            scale=size**-0.5,
+            attention_out=_linear(block.attn.out_proj),
+            mlp_norm=None,
+            mlp_in=_linear(block.mlp.fc_in),
+            activation=_activation(config.activation_function, block.mlp.act),
+            mlp_out=_linear(block.mlp.fc_out),
+        )
+
+    frequencies = 1.0 / 10000 ** (torch.arange(0, rotated, 2) / rotated)
+    angles = torch.arange(config.n_positions)[:, None] * frequencies
+    return Weights(
+        embeddings=body.wte.weight,
+        layers=list(map(layer, _consume(body.h))),
+        final_norm=body.ln_f.forward,
+        head=_linear(model.lm_head),
+        heads=heads,
+        kv_heads=heads,
+        head_size=size,
+        rotary=torch.stack([angles.cos(), angles.sin()]).to(body.wte.weight.device),
+    )
+
+
+def _gpt2(model: Any) -> Weights:
+    config, body = model.config, model.transformer
+    size = config.n_embd // config.n_head
+    scale = size**-0.5 if config.scale_attn_weights else 1.0
+
+    def transposed(module: Any) -> Linear:
+        return Linear(module.weight.T, module.bias)
+
+    layers = [
+        Layer(
+            attention_norm=block.ln_1.forward,
+            qkv=transposed(block.attn.c_attn),
+            scale=scale / (depth if config.scale_attn_by_inverse_layer_idx else 1),
+            attention_out=transposed(block.attn.c_proj),
+            mlp_norm=block.ln_2.forward,
+            mlp_in=transposed(block.mlp.c_fc),
+            activation=_activation(config.activation_function, block.mlp.act),
+            mlp_out=transposed(block.mlp.c_proj),
+        )
+        for depth, block in enumerate(_consume(body.h), 1)
+    ]
+    return Weights(
+        embeddings=body.wte.weight,
+        layers=layers,
+        final_norm=body.ln_f.forward,
+        head=_linear(model.lm_head),
+        heads=config.n_head,
+        kv_heads=config.n_head,
+        head_size=size,
+        positions=body.wpe.weight,
+    )
+
+
+def _llama(model: Any) -> Weights:
+    config, body = model.config, model.model
+    if config.rope_parameters["rope_type"] == "longrope":
+        raise InputError("longrope is not supported: it changes cached keys as a sequence grows")
+    embeddings = body.embed_tokens.weight
+    positions = torch.arange(config.max_position_embeddings, device=embeddings.device)
+    doubled = torch.cat(body.rotary_emb(embeddings[:1].float(), positions[None]))
+
+    def layer(block: Any) -> Layer:
+        attention, mlp = block.self_attn, block.mlp
+        return Layer(
+            attention_norm=block.input_layernorm.forward,
+            qkv=_linear(attention.q_proj, attention.k_proj, attention.v_proj),
+            scale=config.head_dim**-0.5,
+            attention_out=_linear(attention.o_proj),
+            mlp_norm=block.post_attention_layernorm.forward,
+            mlp_in=_linear(mlp.gate_proj, mlp.up_proj),
+            activation=partial(_gated, _activation(config.hidden_act, mlp.act_fn)),
+            mlp_out=_linear(mlp.down_proj),
+        )
+
+    return Weights(
+        embeddings=embeddings,
+        layers=list(map(layer, _consume(body.layers))),
+        final_norm=body.norm.forward,
+        head=_linear(model.lm_head),
+        heads=config.num_attention_heads,
+        kv_heads=config.num_key_value_heads,
+        head_size=config.head_dim,
+        rotary=doubled[..., : doubled.shape[-1] // 2].contiguous(),
+    )
+
+
+_CONVERTERS: dict[str, Callable[[Any], Weights]] = {
+    "codegen": _codegen,
+    "gpt2": _gpt2,
+    "llama": _llama,
+}
+
+
+def _consume(blocks: Any) -> Iterator[Any]:
+    while len(blocks):
+        yield blocks.pop(0)
+
+
+def _linear(*modules: Any) -> Linear:
+    """One layer that gives the outputs of all of these, side by side."""
+    if len(modules) == 1:
+        return Linear(modules[0].weight, modules[0].bias)
+    bias = None if modules[0].bias is None else torch.cat([module.bias for module in modules])
+    return Linear(torch.cat([module.weight for module in modules]), bias)
+
+
+def _activation(name: str, module: Function) -> Function:
+    # transformers spells this one out in eight operations.
+    return partial(functional.gelu, approximate="tanh") if name == "gelu_new" else module
+
+
+def _gated(activation: Function, both: Tensor) -> Tensor:
+    gate, up = both.chunk(2, -1)
+    return activation(gate) * up

@@ -1,0 +1,80 @@
+"""A completion so far, and the one place that decides whether a token may extend it.
+
+Masks remove most bad tokens, and `extend` has the last word. It keeps an invariant: every
+hypothesis has a `tail` that fits its budget, and after which its text would meet every constraint.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pipeline.engine.request import FinishReason, Sample, TokenLogprob
+from pipeline.engine.rules import Place, Rules
+
+
+@dataclass(frozen=True, slots=True)
+class Hypothesis:
+    rules: Rules
+    place: Place
+    tail: tuple[int, ...]
+    tokens_left: int
+    tokens: tuple[int, ...] = ()
+    text: bytes = b""
+    appended: bool = False
+    finish_reason: FinishReason | None = None
+    logprobs: tuple[TokenLogprob, ...] = ()
+
+    def extend(self, token: int) -> Self | None:
+        """The hypothesis with `token` added, or None if that would break a constraint."""
+        rules, healing = self.rules, self.place.healing
+        tokens, left = (*self.tokens, token), self.tokens_left - 1
+        if token in rules.vocabulary.end_ids:
+            if healing or not rules.may_end(self.place):
+                return None
+            return replace(self, tokens=tokens, finish_reason="stop")
+
+        piece = rules.vocabulary.pieces[token]
+        if not piece or piece[: len(healing)] != healing[: len(piece)]:
+            return None
+        place, text = rules.after(self.place, piece), self.text + piece[len(healing) :]
+        appended = self.appended or (len(self.tail) > left and rules.need(self.place) > 0)
+        finish_reason: FinishReason | None = None if left else "length"
+        tail: tuple[int, ...] | None = ()
+        if rules.is_stopped(place):
+            # A cut can take a forced word away, or leave a banned one whole at the end.
+            text, finish_reason = self._cut(text), "stop"
+            place = rules.after(Place(), text)
+            if not rules.may_end(place):
+                return None
+        elif rules.is_banned(place):
+            return None
+        else:
+            tail = rules.tail(place)
+            if self.tail[:1] == (token,) and (tail is None or len(tail) >= len(self.tail)):
+                tail = self.tail[1:]
+        if tail is None or len(tail) > left:
+            return None
+        return type(self)(
+            rules, place, tail, left, tokens, text, appended, finish_reason, self.logprobs
+        )
+
+    def fall_back(self) -> Self:
+        """The step that is always open, for when the model offers no token that is allowed."""
+        if not self.tail:
+            return replace(self, finish_reason="stop")
+        if (extended := self.extend(self.tail[0])) is None:
+            raise RuntimeError(f"the tail {self.tail} does not fit after {self.text!r}")
+        return extended
+
+    def to_sample(self, with_logprobs: bool) -> Sample:
+        return Sample(
+            text=self.text.decode(errors="replace"),
+            finish_reason=self.finish_reason or "length",
+            tokens=self.tokens,
+            appended=self.appended,
+            logprobs=self.logprobs if with_logprobs else None,
+        )
+
+    def _cut(self, text: bytes) -> bytes:
+        decoded = text.decode(errors="replace")
+        starts = [stop.find(decoded) for stop in self.rules.lists.stops]
+        return decoded[: min(start for start in starts if start is not None)].encode()

@@ -1,0 +1,142 @@
+"""From a request to what the scheduler runs, or to the reason why it cannot be met."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+
+from tokenizers import Tokenizer
+
+from pipeline.engine.hypothesis import Hypothesis
+from pipeline.engine.patterns import Pattern
+from pipeline.engine.request import Options, Request
+from pipeline.engine.rules import Place, Rules, WordLists
+from pipeline.errors import RequestError
+from pipeline.tokenizer.vocabulary import Vocabulary
+
+_CACHED_RULES = 32
+_MOST_STATES = 50_000  # A kilobyte each. Past this, new requests get new automata.
+
+
+@dataclass(frozen=True)
+class Accepted:
+    options: Options
+    prompt: list[int]  # Without the token that is healed.
+    prompt_tokens: int
+    truncated: bool
+    start: Hypothesis
+    entropy: int  # With a sample's index, this decides its random stream.
+
+
+class Intake:
+    def __init__(
+        self, tokenizer: Tokenizer, vocabulary: Vocabulary, context: int, start_id: int | None
+    ) -> None:
+        """`start_id` stands in for an empty prompt, where the tokenizer adds no BOS."""
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._context = context
+        self._start_id = start_id
+        self._rules: dict[WordLists, Rules] = {}  # The least recently used come first.
+
+    def __call__(self, request: Request) -> Accepted:
+        options = request.options
+        if options.num_beams > 1 and options.n > options.num_beams:
+            raise RequestError(
+                f"`n` is {options.n}, and beam search has only `num_beams` ({options.num_beams}) "
+                "results to give"
+            )
+        text = _encoded(request.prompt)
+        prompt, truncated = self._tokenize(text, request)
+        prompt_tokens, healing = len(prompt), b""
+        if options.token_healing and options.max_tokens and len(prompt) > 1:
+            piece = self._vocabulary.pieces[prompt[-1]]
+            if prompt[-1] not in self._vocabulary.special_ids and text.endswith(piece):
+                prompt, healing = prompt[:-1], piece
+
+        seed = secrets.randbits(64) if options.seed is None else options.seed
+        entropy = int.from_bytes(hashlib.sha256(b"%x\n%b" % (seed, text)).digest())
+        start = self._start(request, Place(healing))
+        return Accepted(options, prompt, prompt_tokens, truncated, start, entropy)
+
+    def _tokenize(self, text: bytes, request: Request) -> tuple[list[int], bool]:
+        options = request.options
+        context = min(self._context, request.context or self._context)
+        room = context - options.max_tokens
+        if room < 1:
+            raise RequestError(
+                f"`max_tokens` {options.max_tokens} leaves no room for a prompt in the context "
+                f"of {context} tokens"
+            )
+        # No more than this can fit, so a huge prompt costs no more to refuse than a long one.
+        most_bytes = (context + 2) * self._vocabulary.longest_piece
+        encoding = self._tokenizer.encode(text[-most_bytes:].decode(errors="ignore"))
+        ids: list[int] = encoding.ids
+        truncated = len(ids) > room or len(text) > most_bytes
+        if truncated and not options.truncate_prompt:
+            count = f"{len(ids)}" if len(text) <= most_bytes else f"more than {len(ids)}"
+            raise RequestError(
+                f"the prompt has {count} tokens and `max_tokens` is {options.max_tokens}, but the "
+                f"context holds {context}; shorten one, or set `truncate_prompt` to keep the "
+                f"prompt's last {room} tokens"
+            )
+        if len(ids) > room:
+            bos = encoding.special_tokens_mask[0]
+            ids = ids[:bos] + ids[len(ids) - room + bos :]
+        if not ids:
+            if self._start_id is None:
+                raise RequestError("the prompt is empty, and the model has no token to start from")
+            ids = [self._start_id]
+        if (largest := max(ids)) >= self._vocabulary.size:
+            token = self._tokenizer.id_to_token(largest)
+            raise RequestError(f"the prompt holds the token {token!r}, which the model lacks")
+        return ids, truncated
+
+    def _start(self, request: Request, place: Place) -> Hypothesis:
+        options = request.options
+        stops = (*map(Pattern, options.stop), *request.cuts)
+        lists = WordLists(options.ban_words, options.force_words, stops)
+        rules = self._rules.pop(lists, None)
+        if rules is None or rules.states > _MOST_STATES:
+            rules = Rules(lists, self._vocabulary)
+        self._rules[lists] = rules
+        if len(self._rules) > _CACHED_RULES:
+            del self._rules[next(iter(self._rules))]
+
+        tail = rules.tail(place)
+        if tail is None:
+            raise RequestError(_conflict(lists))
+        if len(tail) > options.max_tokens:
+            raise RequestError(
+                f"the forced words need {len(tail)} tokens, and `max_tokens` is "
+                f"{options.max_tokens}"
+            )
+        return Hypothesis(rules, place, tail, options.max_tokens)
+
+
+def _encoded(prompt: str) -> bytes:
+    try:
+        return prompt.encode()
+    except UnicodeEncodeError as error:
+        raise RequestError(
+            f"the prompt holds a lone surrogate at character {error.start + 1}"
+        ) from None
+
+
+def _conflict(lists: WordLists) -> str:
+    for alternatives in lists.forced:
+        faults = [_fault(word, lists) for word in alternatives]
+        if all(faults):
+            return "; ".join(faults)
+    return "the forced words cannot be written in this vocabulary without a banned word or a stop"
+
+
+def _fault(word: str, lists: WordLists) -> str:
+    for banned in lists.banned:
+        if word == banned:
+            return f"{word!r} is both forced and banned"
+        if Pattern(banned, whole_word=True).find(word) is not None:
+            return f"the forced word {word!r} holds the banned word {banned!r}"
+    for stop in lists.stops:
+        if stop.find(word) is not None:
+            return f"the forced word {word!r} holds the stop {stop.text!r}"
+    return ""

@@ -1,0 +1,76 @@
+"""From settings to a running engine."""
+
+from typing import Any
+
+import psutil
+import torch
+import transformers
+
+from pipeline.engine.architectures import take_weights
+from pipeline.engine.engine import Engine
+from pipeline.engine.intake import Intake
+from pipeline.engine.scheduler import Scheduler
+from pipeline.engine.settings import EngineSettings, read_config
+from pipeline.engine.transformer import Transformer, Weights
+from pipeline.errors import InputError, first_line
+from pipeline.tokenizer.vocabulary import Vocabulary
+
+# A step takes new prompt tokens up to this many. More fill a GPU; fewer keep a CPU step short.
+_PREFILL_TOKENS = {"cpu": 512, "cuda": 4096}
+_CACHE_SHARE_OF_FREE_MEMORY = {"cpu": 0.4, "cuda": 0.6}
+
+
+def load_engine(settings: EngineSettings) -> Engine:
+    settings = settings.resolved(torch.cuda.is_available())
+    read_config(settings.model)
+    transformers.logging.disable_progress_bar()
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(settings.model)
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            settings.model, dtype=getattr(torch, settings.dtype), output_loading_info=True
+        )
+    except Exception as error:  # Each library below transformers raises its own kinds.
+        raise InputError(f"model {settings.model} does not load: {first_line(error)}") from None
+    if missing := sorted(report["missing_keys"]):  # transformers fills these with noise.
+        raise InputError(
+            f"model {settings.model} lacks {len(missing)} weights, such as {missing[0]}"
+        )
+    return build_engine(model, tokenizer, settings)
+
+
+def build_engine(model: Any, tokenizer: Any, settings: EngineSettings) -> Engine:
+    """An engine over a transformers model, which gives up its layers, and its tokenizer."""
+    settings = settings.resolved(torch.cuda.is_available())
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    # With no tokenizer files, transformers makes up a tokenizer of special tokens alone.
+    if backend is None or backend.get_vocab_size() <= len(backend.get_added_tokens_decoder()):
+        raise InputError(f"model {settings.model} has no tokenizer.json, nor files to make one")
+    backend.no_truncation()
+    backend.no_padding()
+
+    config = model.config
+    listed = model.generation_config.eos_token_id
+    named = [*(listed if isinstance(listed, list) else [listed]), tokenizer.eos_token_id]
+    end_ids = [token for token in named if token is not None]
+    vocabulary = Vocabulary(backend, config.vocab_size, end_ids)
+    start_id = next((t for t in [tokenizer.bos_token_id, *end_ids] if t is not None), None)
+    context = config.max_position_embeddings
+    intake = Intake(backend, vocabulary, context, start_id)
+
+    weights = take_weights(model.to(settings.device))
+    max_batch = settings.max_batch or 1
+    # The widest beam search runs alone if the batch is narrower than it.
+    slots = min(_slots_that_fit(weights, settings), max(max_batch, 64) * context)
+    transformer = Transformer(weights, slots)
+    return Engine(intake, Scheduler(transformer, max_batch, _PREFILL_TOKENS[settings.device]))
+
+
+def _slots_that_fit(weights: Weights, settings: EngineSettings) -> int:
+    if settings.cache_gb:
+        return int(settings.cache_gb * 1e9 / weights.slot_bytes)
+    if settings.device == "cuda":
+        torch.cuda.empty_cache()
+        free = torch.cuda.mem_get_info()[0]
+    else:
+        free = psutil.virtual_memory().available
+    return int(free * _CACHE_SHARE_OF_FREE_MEMORY[settings.device] / weights.slot_bytes)

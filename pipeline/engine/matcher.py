@@ -1,0 +1,137 @@
+"""An automaton over bytes that finds patterns, however a text is cut into tokens.
+
+States are made as they are first reached, and are plain integers; 0 is the empty text. Bytes
+that are not UTF-8 count as U+FFFD, as they do in the text that is returned.
+"""
+
+import codecs
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.engine.patterns import Pattern, is_word_character
+from pipeline.tokenizer.vocabulary import Vocabulary
+
+_LINE_START, _WORD, _OTHER = range(3)
+_UNKNOWN = -1
+
+
+class State(NamedTuple):
+    pending: bytes  # The start of a character.
+    last: int  # The kind of the last character.
+    # A pattern's index, and how many of its bytes end the text. With all of them there, it is a
+    # word that waits for the next character to show whether it is whole.
+    partials: frozenset[tuple[int, int]]
+    counts: tuple[int, ...]  # Matches per group.
+
+
+class Matcher:
+    """A group is met once any of its patterns has matched `nth` times. At most 63 groups.
+
+    `met[state]` has a bit for each group that is met whatever follows, and `met_at_end[state]`
+    for each that is met if the text ends there.
+    """
+
+    def __init__(self, groups: Sequence[Sequence[Pattern]]) -> None:
+        self.patterns = [pattern for group in groups for pattern in group]
+        self.group_of = [index for index, group in enumerate(groups) for _ in group]
+        self.encoded = [pattern.text.encode() for pattern in self.patterns]
+        self.all_groups = (1 << len(groups)) - 1
+        self._wanted = [group[0].nth for group in groups]
+        self._line_start = _LINE_START if any(p.line_start for p in self.patterns) else _OTHER
+        self._by_first_byte: dict[int, list[int]] = defaultdict(list)
+        for index, text in enumerate(self.encoded):
+            self._by_first_byte[text[0]].append(index)
+
+        self.states: list[State] = []
+        self._numbers: dict[State, int] = {}
+        self._table = np.full((1, 256), _UNKNOWN, np.int32)
+        self.met = np.zeros(1, np.int64)
+        self.met_at_end = np.zeros(1, np.int64)
+        self._number(State(b"", self._line_start, frozenset(), (0,) * len(groups)))
+
+    def feed(self, state: int, text: bytes) -> int:
+        for byte in text if self.patterns else b"":
+            known = self._table.item(state, byte)
+            state = self._learn(state, byte) if known == _UNKNOWN else known
+        return state
+
+    def after_each(self, state: int, vocabulary: Vocabulary, skip: int) -> NDArray[np.int32]:
+        """The state after each token, whose first `skip` bytes are passed over."""
+        states = np.full(vocabulary.size, state, np.int32)
+        for column in vocabulary.columns[skip:] if self.patterns else ():
+            cells = states[: len(column)] * 256 + column
+            after = self._table.take(cells)
+            if len(unknown := cells[after == _UNKNOWN]):
+                for cell in np.unique(unknown).tolist():
+                    self._learn(*divmod(cell, 256))
+                after = self._table.take(cells)
+            states[: len(column)] = after
+        by_token = np.empty_like(states)
+        by_token[vocabulary.order] = states
+        return by_token
+
+    def _learn(self, state: int, byte: int) -> int:
+        after = self._number(self._step(self.states[state], byte))
+        self._table[state, byte] = after
+        return after
+
+    def _step(self, state: State, byte: int) -> State:
+        undecoded = state.pending + bytes([byte])
+        chars, used = codecs.utf_8_decode(undecoded, "replace", False)
+        starting = [(index, 0) for index in self._by_first_byte.get(byte, ())]
+        partials, matched = set(), []
+        for index, length in [*state.partials, *starting]:
+            pattern, text = self.patterns[index], self.encoded[index]
+            if length == len(text):
+                if not chars:
+                    partials.add((index, length))
+                elif not is_word_character(chars[0]):
+                    matched.append(index)
+            elif text[length] == byte and (length or _may_start(pattern, state.last)):
+                if length + 1 < len(text) or pattern.guards_end:
+                    partials.add((index, length + 1))
+                else:
+                    matched.append(index)
+
+        counts = self._count(state.counts, matched)
+        met = self._met(counts)
+        pending = undecoded[used:]
+        if pending:
+            last = _OTHER  # Only read if the character is never finished.
+        elif chars[-1] == "\n":
+            last = self._line_start
+        else:
+            last = _WORD if is_word_character(chars[-1]) else _OTHER
+        unmet = frozenset(entry for entry in partials if not met >> self.group_of[entry[0]] & 1)
+        return State(pending, last, unmet, counts)
+
+    def _count(self, counts: tuple[int, ...], matched: list[int]) -> tuple[int, ...]:
+        groups = {self.group_of[index] for index in matched}
+        return tuple(min(n + (g in groups), self._wanted[g]) for g, n in enumerate(counts))
+
+    def _met(self, counts: tuple[int, ...]) -> int:
+        return sum(1 << group for group, n in enumerate(counts) if n == self._wanted[group])
+
+    def _number(self, state: State) -> int:
+        if (number := self._numbers.get(state)) is not None:
+            return number
+        number = self._numbers[state] = len(self.states)
+        self.states.append(state)
+        if number == len(self._table):
+            self._table = np.concatenate([self._table, np.full_like(self._table, _UNKNOWN)])
+            self.met = np.resize(self.met, 2 * number)
+            self.met_at_end = np.resize(self.met_at_end, 2 * number)
+        whole = [index for index, length in state.partials if length == len(self.encoded[index])]
+        self.met[number] = self._met(state.counts)
+        self.met_at_end[number] = self._met(self._count(state.counts, whole))
+        return number
+
+
+def _may_start(pattern: Pattern, last: int) -> bool:
+    if pattern.line_start:
+        return last == _LINE_START
+    return not (pattern.guards_start and last == _WORD)

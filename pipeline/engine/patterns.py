@@ -1,0 +1,34 @@
+"""What banned words, forced words and stops look for in a completion."""
+
+import re
+from dataclasses import dataclass
+from itertools import islice
+
+_WORD_CHARACTER = re.compile(r"\w")
+
+
+def is_word_character(char: str) -> bool:
+    return _WORD_CHARACTER.match(char) is not None
+
+
+@dataclass(frozen=True)
+class Pattern:
+    text: str
+    whole_word: bool = False  # An edge that is a word character must not touch another one.
+    line_start: bool = False
+    nth: int = 1  # Which match counts.
+
+    @property
+    def guards_start(self) -> bool:
+        return self.whole_word and is_word_character(self.text[0])
+
+    @property
+    def guards_end(self) -> bool:
+        return self.whole_word and is_word_character(self.text[-1])
+
+    def find(self, text: str) -> int | None:
+        """Where the match that counts starts. Matches may overlap."""
+        before = "^" * self.line_start + r"(?<!\w)" * self.guards_start
+        after = r"(?!\w)" * self.guards_end
+        matches = re.finditer(f"{before}(?={re.escape(self.text)}{after})", text, re.MULTILINE)
+        return next((match.start() for match in islice(matches, self.nth - 1, None)), None)

@@ -1,0 +1,110 @@
+"""What a caller asks of the engine, and what it gets back. No torch is imported here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
+
+from pipeline.engine.patterns import Pattern
+from pipeline.errors import RequestError, explain
+
+MAX_PATTERN_CHARS = 200
+
+FinishReason = Literal["stop", "length"]
+
+
+def _matchable(text: str) -> str:
+    if not 0 < len(text) <= MAX_PATTERN_CHARS:
+        raise ValueError(f"each needs 1 to {MAX_PATTERN_CHARS} characters, not {len(text)}")
+    if any(char == "\ufffd" or "\ud800" <= char <= "\udfff" for char in text):
+        raise ValueError(f"{text!a} holds a lone surrogate or U+FFFD, which stand for bad bytes")
+    return text
+
+
+_Text = Annotated[str, AfterValidator(_matchable)]
+_Alternatives = Annotated[tuple[_Text, ...], Field(min_length=1, max_length=16)]
+
+
+class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """All of a request but its prompt. The flags of `generate` are derived from these fields."""
+
+    n: int = Field(1, ge=1, le=1024, description="samples per prompt")
+    max_tokens: int = Field(128, ge=0, description="the most tokens to generate")
+    temperature: float = Field(1.0, ge=0, le=100, description="0 is greedy")
+    top_p: float = Field(1.0, gt=0, le=1, description="sample from this much probability")
+    top_k: int = Field(0, ge=-1, description="sample from this many tokens; 0 means all")
+    seed: int | None = Field(None, description="makes sampling repeatable")
+    num_beams: int = Field(1, ge=1, le=64, description="above 1, beam search replaces sampling")
+    stop: tuple[_Text, ...] = Field(
+        (), max_length=32, description="end before this text (repeatable)"
+    )
+    force_words: tuple[_Alternatives, ...] = Field(
+        (), max_length=16, description="a word that must be in the completion (repeatable)"
+    )
+    ban_words: tuple[_Text, ...] = Field(
+        (), max_length=1024, description="a word that must not be in the completion (repeatable)"
+    )
+    token_healing: bool = Field(False, description="let the model redo the prompt's last token")
+    truncate_prompt: bool = Field(
+        False, description="keep the last tokens of a prompt that is too long"
+    )
+    logprobs: int | None = Field(
+        None, ge=0, le=20, description="give log-probabilities, with this many alternatives"
+    )
+    prompt_logprobs: bool = Field(False, description="give the prompt's log-probabilities")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_clients_write_them(cls, given: Any) -> Any:
+        """Null means the default, and a lone string is a list of one."""
+        if not isinstance(given, Mapping):
+            return given
+        fields = {name: value for name, value in given.items() if value is not None}
+        for name in ("stop", "force_words", "ban_words"):
+            if isinstance(fields.get(name), str):
+                fields[name] = [fields[name]]
+        if isinstance(entries := fields.get("force_words"), list | tuple):
+            fields["force_words"] = [[e] if isinstance(e, str) else e for e in entries]
+        return fields
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise RequestError(explain(error)) from None
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: str
+    options: Options = field(default_factory=Options)
+    cuts: tuple[Pattern, ...] = ()  # Stops that a literal string cannot express.
+    context: int | None = None  # A limit below the model's own.
+
+
+class TokenLogprob(NamedTuple):
+    """As the model gave it: before temperature, top-k, top-p and constraints."""
+
+    piece: bytes
+    logprob: float | None  # None for the first token of a prompt.
+    top: tuple[tuple[bytes, float], ...]
+
+
+@dataclass(frozen=True)
+class Sample:
+    text: str
+    finish_reason: FinishReason
+    tokens: tuple[int, ...]  # All that were generated, with those of a stop, or the EOS.
+    appended: bool  # A forced word went in only as the budget ran out.
+    logprobs: tuple[TokenLogprob, ...] | None
+
+
+@dataclass(frozen=True)
+class Result:
+    samples: tuple[Sample, ...]  # By index; beams come best first.
+    prompt_tokens: int
+    truncated: bool
+    healed: bytes  # The end of the prompt that was left to the model to write again.
+    prompt_logprobs: tuple[TokenLogprob, ...] | None

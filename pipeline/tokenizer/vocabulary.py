@@ -1,0 +1,103 @@
+"""The bytes that each of a model's token ids adds to a text."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from pipeline.errors import InputError
+
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_INVISIBLE = sorted(set(range(256)) - set(_VISIBLE))
+# Byte-level BPE writes a visible byte as that code point, and the nth other byte as 256 + n.
+_BYTE_OF = {chr(b): b for b in _VISIBLE} | {chr(256 + n): b for n, b in enumerate(_INVISIBLE)}
+_BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f]{2})>")
+_KNOWN_DECODERS = {"ByteFallback", "ByteLevel", "Fuse", "Metaspace", "Replace", "Strip"}
+
+
+class Vocabulary:
+    """`size` is the model's number of rows, which may be more than the tokenizer has tokens."""
+
+    def __init__(self, tokenizer: Tokenizer, size: int, end_ids: Iterable[int]) -> None:
+        self.size = size
+        self.end_ids = frozenset(token for token in end_ids if 0 <= token < size)
+        self.missing = np.ones(size, np.bool_)
+        self.pieces = [b""] * size
+        added = tokenizer.get_added_tokens_decoder()
+        self.special_ids = {token for token, entry in added.items() if entry.special} | self.end_ids
+        to_bytes = _decoder(tokenizer)
+        for entry, token in tokenizer.get_vocab().items():
+            if token < size:
+                self.missing[token] = False
+                self.pieces[token] = to_bytes(entry, token in added)
+        self.names = list(self.pieces)  # For display: here an end token keeps its text.
+        for token in self.end_ids:
+            self.missing[token] = False
+            self.pieces[token] = b""
+        self._ids = {p: t for t, p in enumerate(self.pieces) if p and t not in self.special_ids}
+
+        # With the longest pieces first, those that have a byte n are a prefix of `order`.
+        lengths = np.array([len(piece) for piece in self.pieces])
+        self.order = np.argsort(-lengths, kind="stable")
+        flat = np.frombuffer(b"".join(self.pieces), np.uint8)
+        starts = (np.cumsum(lengths) - lengths)[self.order]
+        self.columns = [flat[starts[: (lengths > n).sum()] + n] for n in range(lengths.max())]
+
+    @property
+    def longest_piece(self) -> int:
+        return len(self.columns)
+
+    def continuing(self, text: bytes) -> NDArray[np.bool_]:
+        """Which tokens start with `text`, or are a start of it."""
+        agrees = np.zeros(self.size, np.bool_)
+        agrees[: len(self.columns[0])] = True
+        for byte, column in zip(text, self.columns, strict=False):
+            agrees[: len(column)] &= column == byte
+        result = np.empty_like(agrees)
+        result[self.order] = agrees
+        return result
+
+    def fewest_tokens(self, text: bytes) -> tuple[int, ...] | None:
+        """A shortest spelling of `text`, or None if the vocabulary has none."""
+        best: dict[int, tuple[int, ...]] = {0: ()}
+        for end in range(1, len(text) + 1):
+            spellings = [
+                (*best[start], self._ids[text[start:end]])
+                for start in range(max(0, end - self.longest_piece), end)
+                if start in best and text[start:end] in self._ids
+            ]
+            if spellings:
+                best[end] = min(spellings, key=len)
+        return best.get(len(text))
+
+
+def _decoder(tokenizer: Tokenizer) -> Callable[[str, bool], bytes]:
+    """How to turn a vocabulary entry, which may be an added token, into bytes."""
+    decoder = tokenizer.decoder
+    steps = {s["type"]: s for s in _steps(json.loads(decoder.__getstate__()))} if decoder else {}
+    if not steps or not _KNOWN_DECODERS.issuperset(steps):
+        raise InputError(
+            f"the tokenizer's decoder ({', '.join(steps) or 'none'}) is not supported; "
+            "byte-level BPE and SentencePiece tokenizers are"
+        )
+    space = "\u2581" if steps.keys() & {"Metaspace", "Replace"} else " "
+
+    def to_bytes(entry: str, added: bool) -> bytes:
+        if "ByteLevel" in steps and not added and _BYTE_OF.keys() >= set(entry):
+            return bytes(map(_BYTE_OF.__getitem__, entry))
+        if "ByteFallback" in steps and (match := _BYTE_TOKEN.fullmatch(entry)):
+            return bytes.fromhex(match[1])
+        return entry.replace(space, " ").encode()
+
+    return to_bytes
+
+
+def _steps(decoder: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if decoder["type"] != "Sequence":
+        yield decoder
+    for inner in decoder.get("decoders", ()):
+        yield from _steps(inner)
