@@ -21,6 +21,7 @@ def run_command(
     argv: Sequence[str],
     work: Callable[[dict[str, Any]], Summary],
     describe: Callable[[Summary], str],
+    afterwards: Callable[[], None] = lambda: None,
 ) -> int:
     """Standard output gets the summary and nothing else. A summary with `failed` exits with 1."""
     handler = logging.StreamHandler()
@@ -28,11 +29,15 @@ def run_command(
     log = logging.getLogger("pipeline")
     log.setLevel(logging.INFO)
     log.addHandler(handler)
+    log.propagate = False  # Some libraries give the root logger a handler.
     try:
         values = flags.parse(argv)
         with redirect_stdout(sys.stderr):
             summary = work(values)
-        print(json.dumps(summary) if values.get("json") else printable(describe(summary)))
+        text = json.dumps(summary) if values.get("json") else printable(describe(summary))
+        print(text, flush=True)
+        with redirect_stdout(sys.stderr):
+            afterwards()
         return 1 if summary.get("failed") else 0
     except InputError as error:
         log.error("%s", error)
@@ -45,6 +50,7 @@ def run_command(
         return 1
     finally:
         log.removeHandler(handler)
+        log.propagate = True
 
 
 def printable(text: str) -> str:
@@ -57,6 +63,10 @@ def table(rows: dict[str, Any]) -> str:
     shown = {name: value for name, value in rows.items() if value not in ("", None)}
     width = max(map(len, shown))
     return "\n".join(f"{name:<{width}}  {value}" for name, value in shown.items())
+
+
+def listing(counts: dict[str, Any], unit: str = "") -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {count:,}{unit}" for name, count in counts.items())
 
 
 class _Messages(logging.Formatter):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jobs.command import Summary
+from jobs.command import Summary, listing
 
 _MARKS = {"loss": "loss", "context": "no loss", "padding": "padding"}
 
@@ -23,10 +23,6 @@ def count_rows(summary: Summary) -> dict[str, Any]:
         "padding": f"{summary['padding_share']:.1%} of the positions",
         "repeat factor": f"{summary['repeat_factor']:.2f} labels per code token",
     }
-
-
-def listing(counts: dict[str, Any], unit: str = "") -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {count:,}{unit}" for name, count in counts.items())
 
 
 def row_text(row: dict[str, Any]) -> str:

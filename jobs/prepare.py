@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from jobs.command import Summary, run_command, table
-from jobs.dataset_text import count_rows, listing
+from jobs.command import Summary, listing, run_command, table
+from jobs.dataset_text import count_rows
 from jobs.flags import Flags
 from pipeline.cluster.prepare import prepare
 from pipeline.corpus.settings import PrepareSettings

@@ -17,6 +17,10 @@ class RequestError(InputError, ValueError):
     """A generation request is malformed or cannot be met. It never affects another request."""
 
 
+class EngineStoppedError(InputError):
+    """The engine was closed or has died, so the request did not run. Another engine may run it."""
+
+
 def explain(error: ValidationError, spell: Callable[[str], str] = "`{}`".format) -> str:
     """Put a validation error in one line, with each field named as `spell` writes it."""
     faults: dict[str, str] = {}

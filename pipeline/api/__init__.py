@@ -1,1 +1,1 @@
-"""What clients see of an engine: HTTP routes, the endpoint profile, samples files."""
+"""The HTTP app and the endpoint profile, around an engine."""

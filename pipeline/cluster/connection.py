@@ -60,8 +60,17 @@ def quiet_environment(home: Path) -> dict[str, str]:
 
 
 @contextmanager
-def connected(address: str) -> Iterator[None]:
-    """Be a Ray driver for the length of the block. A Ray that this starts ends with it."""
+def connected(address: str) -> Iterator[str]:
+    """Be a Ray driver for the length of the block. A Ray that this starts ends with it.
+
+    Yields the cluster's address. A process that is already its driver stays so.
+    """
+    if (loaded := sys.modules.get("ray")) and loaded.is_initialized():
+        joined: str = loaded.get_runtime_context().gcs_address
+        if address not in (joined, "auto"):
+            raise UsageError(f"this process has joined the Ray at {joined}, not at {address}")
+        yield joined
+        return
     with ExitStack() as stack:
         if address == LOCAL:
             log.info("starting a local Ray")
@@ -78,12 +87,15 @@ def connected(address: str) -> Iterator[None]:
         import ray
 
         own = {"include_dashboard": False} if address == LOCAL else {}
+        # Ray's C++ side prints, as an error, advice on how Ray Data itself starts its actors.
+        level = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
+        stack.enter_context(patch.dict(os.environ, level))
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **own)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise InputError(f"cannot join the Ray at {address}: {first_line(error)}") from None
         stack.callback(ray.shutdown)
-        yield
+        yield ray.get_runtime_context().gcs_address
 
 
 def refuse_job_local_output(output: Path) -> None:

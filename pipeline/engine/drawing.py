@@ -74,4 +74,4 @@ def _race(weights: Tensor, streams: Sequence[np.random.Generator]) -> Tensor:
     noise = torch.from_numpy(draws).to(weights.device).clamp_(min=1e-20)
     block = (blocks.sum(-1) / noise[:, :count]).argmax(-1)
     inside = blocks[torch.arange(len(blocks), device=weights.device), block]
-    return block * _BLOCK + torch.argmax(inside / noise[:, count:], -1)
+    return torch.argmax(inside / noise[:, count:], -1).add_(block, alpha=_BLOCK)

@@ -1,5 +1,6 @@
 """The engine: one thread owns the model and the scheduler, and any thread submits requests."""
 
+import asyncio
 import logging
 import queue
 import threading
@@ -12,12 +13,9 @@ import torch
 from pipeline.engine.intake import Intake
 from pipeline.engine.request import Request, Result
 from pipeline.engine.scheduler import Scheduler, settle
+from pipeline.errors import EngineStoppedError
 
 log = logging.getLogger(__name__)
-
-
-class EngineStoppedError(RuntimeError):
-    """The engine was closed, or its thread died."""
 
 
 class Engine:
@@ -38,6 +36,9 @@ class Engine:
             self.check_health()
             self._inbox.put((request, future))
         return future
+
+    async def complete(self, request: Request) -> Result:
+        return await asyncio.wrap_future(self.submit(request))
 
     def check_health(self) -> None:
         if self._stopped:

@@ -1,6 +1,6 @@
 """What a caller asks of the engine, and what it gets back. No torch is imported here."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -108,3 +108,7 @@ class Result:
     truncated: bool
     healed: bytes  # The end of the prompt that was left to the model to write again.
     prompt_logprobs: tuple[TokenLogprob, ...] | None
+
+
+# An engine, here or behind Ray Serve. Cancelling the call drops the request.
+Complete = Callable[[Request], Awaitable[Result]]

@@ -1,5 +1,6 @@
 """Which model an engine runs, and how. This checks a model's name without importing torch."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -10,6 +11,9 @@ from pipeline.errors import InputError, first_line
 
 ARCHITECTURES = ("codegen", "gpt2", "llama")
 _DTYPE_SPELLINGS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_MODEL_FILES = ("config.json", "tokenizer.json", "*.safetensors", "pytorch_model*.bin")
+_SAMPLES_PER_FILE = 64
+_SAMPLE_BYTES = 4096
 
 
 class EngineSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -69,6 +73,26 @@ def read_config(model: str) -> dict[str, Any]:
             f"model {model}: its architecture is {kind}; supported: {', '.join(ARCHITECTURES)}"
         )
     return config
+
+
+def identify(settings: EngineSettings) -> list[Any]:
+    """A JSON value that changes when the model's outputs may.
+
+    A folder is known by its files' sizes and a sample of their bytes, so it can be moved or
+    copied, while weights that are trained further in place are a different model.
+    """
+    folder = Path(settings.model).expanduser()
+    if not folder.is_dir():
+        return [settings.model, settings.dtype]
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in _MODEL_FILES for path in folder.glob(pattern)):
+        size = path.stat().st_size
+        digest.update(b"%d\n" % size)
+        with path.open("rb") as file:
+            for offset in range(0, size, max(size // _SAMPLES_PER_FILE, _SAMPLE_BYTES)):
+                file.seek(offset)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return [digest.hexdigest(), settings.dtype]
 
 
 def _download_config(model: str) -> Path:

@@ -1,0 +1,54 @@
+"""Serve a model over HTTP on Ray Serve, until Ctrl-C or SIGTERM."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from jobs.command import Summary, run_command, table
+from jobs.flags import Flags
+from pipeline.cluster.capacity import ReplicaSettings
+from pipeline.cluster.serve import ServeSettings, serving, watch
+from pipeline.engine.settings import EngineSettings
+
+
+def describe(summary: Summary) -> str:
+    each = "1 GPU" if summary["device"] == "cuda" else f"{summary['cpus_per_replica']} CPU"
+    rows = {
+        "serving": summary["url"],
+        "model": f"{summary['model']} in {summary['dtype']}",
+        "replicas": f"{summary['replicas']}, each with {each} and batches of {summary['max_batch']}",
+        "routes": "POST /v1/completions, POST /, GET /v1/models, GET /health",
+    }
+    return table(rows)
+
+
+def main(argv: Sequence[str]) -> int:
+    flags = Flags("serve", __doc__)
+    flags.add_fields(EngineSettings)
+    flags.add_fields(ServeSettings, names={"engine": None, "scaling": None})
+    flags.add_fields(ReplicaSettings)
+    flags.add_address()
+
+    with ExitStack() as stack:
+
+        def start(values: dict[str, Any]) -> Summary:
+            engine, scaling = (
+                flags.build(EngineSettings, values),
+                flags.build(ReplicaSettings, values),
+            )
+            settings = flags.build(ServeSettings, values, engine=engine, scaling=scaling)
+            summary = stack.enter_context(serving(settings, values.get("address")))
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # In place of Ray's.
+            return summary
+
+        def until_stopped() -> None:
+            with suppress(KeyboardInterrupt):
+                watch()
+
+        return run_command(flags, argv, start, describe, until_stopped)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""A file of prompts to a file of samples, through any engine."""

@@ -1,0 +1,151 @@
+"""`generate` from end to end: read the prompts, find what is done, run the rest in order."""
+
+import asyncio
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.batch.prompts import Fault, Prompt, read_prompts
+from pipeline.batch.provenance import changed_setting, record_settings
+from pipeline.batch.samples import ForeignRowError, SamplesFile
+from pipeline.batch.settings import GenerateSettings
+from pipeline.engine.request import Complete, Request, Result
+from pipeline.engine.settings import EngineSettings, identify
+from pipeline.errors import EngineStoppedError, InputError, UsageError
+from pipeline.progress import progress
+from pipeline.storage import exclusive, local_path
+
+log = logging.getLogger(__name__)
+
+_LOGGED_FAULTS = 20
+# Rows are written in order, so results can wait behind a slow one: this many per request in flight.
+_HELD_PER_REQUEST = 4
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str  # For the summary.
+    settings: EngineSettings  # Resolved.
+    complete: Complete
+    in_flight: int  # The number of requests that keeps it busy.
+
+
+Connect = Callable[[Sequence[Request]], AbstractContextManager[Backend]]
+
+
+def run_job(settings: GenerateSettings, connect: Connect) -> dict[str, Any]:
+    started = time.perf_counter()
+    source, output = local_path(settings.prompts), local_path(settings.output)
+    if output.resolve() == source.resolve() or output.is_dir():
+        raise UsageError(f"--output {output} must be a file, and not the prompts file")
+    rows = list(read_prompts(source, settings, identify(settings.engine)))
+    if not rows:
+        raise InputError(f"{source}: no prompts here")
+    tally = _Tally(source)
+    for row in rows[: settings.limit]:
+        if isinstance(row, Fault):
+            tally.fail(row)
+    wanted = [row for row in rows[: settings.limit] if isinstance(row, Prompt)]
+
+    seconds, engine = {}, "in-process"
+    with exclusive(output.with_name(f".{output.name}.lock"), str(output)):
+        samples = _open_samples(output, [r for r in rows if isinstance(r, Prompt)], settings)
+        todo = [prompt for prompt in wanted if prompt not in samples]
+        if resumed := len(wanted) - len(todo):
+            log.info("resuming: %d of %d prompts are already done", resumed, len(wanted))
+        if todo:
+            with connect([prompt.request for prompt in todo]) as backend:
+                record_settings(output, settings, backend.settings, resumed > 0)
+                ready = time.perf_counter()
+                asyncio.run(_run(todo, backend, samples, tally))
+                seconds = {"start": ready - started, "generate": time.perf_counter() - ready}
+                engine = backend.name
+        samples.finish()
+    return {
+        "output": str(output),
+        "model": settings.engine.model,
+        "prompts": len(rows[: settings.limit]),
+        "resumed": resumed,
+        "failed": len(tally.faults),
+        **{name: tally.counts[name] for name in ("samples", "tokens", "appended", "healed")},
+        "errors": [{"line": fault.line, "reason": fault.reason} for fault in tally.faults],
+        "engine": engine,
+        "seconds": {stage: round(value, 3) for stage, value in seconds.items()},
+    }
+
+
+class _Tally:
+    """What this run did. Samples of an earlier run are not counted."""
+
+    def __init__(self, source: Path) -> None:
+        self._source = source
+        self.faults: list[Fault] = []
+        self.counts: Counter[str] = Counter()
+
+    def fail(self, fault: Fault) -> None:
+        self.faults.append(fault)
+        if len(self.faults) <= _LOGGED_FAULTS:
+            log.error("%s:%d: %s", self._source, fault.line, fault.reason)
+        elif len(self.faults) == _LOGGED_FAULTS + 1:
+            log.error("more rows fail; --json lists them all")
+
+    def add(self, result: Result) -> None:
+        for sample in result.samples:
+            self.counts.update(
+                samples=1,
+                tokens=len(sample.tokens),
+                appended=int(sample.appended),
+                healed=int(bool(result.healed)),
+            )
+
+
+async def _run(
+    prompts: Sequence[Prompt], backend: Backend, samples: SamplesFile, tally: _Tally
+) -> None:
+    places = asyncio.Semaphore(backend.in_flight)
+    held: deque[tuple[Prompt, asyncio.Task[Result]]] = deque()
+
+    async def complete(prompt: Prompt) -> Result:
+        async with places:
+            return await backend.complete(prompt.request)
+
+    async def write_oldest() -> None:
+        prompt, task = held.popleft()
+        try:
+            result = await task
+        except EngineStoppedError as error:
+            raise InputError(f"{error}; the same command picks up the finished work") from None
+        except InputError as error:
+            tally.fail(Fault(prompt.line, str(error)))
+        else:
+            samples.append(prompt, result)
+            tally.add(result)
+        advance(1)
+
+    with progress("generate", len(prompts), "prompts") as advance:
+        try:
+            for prompt in prompts:
+                held.append((prompt, asyncio.create_task(complete(prompt))))
+                if len(held) >= _HELD_PER_REQUEST * backend.in_flight:
+                    await write_oldest()
+            while held:
+                await write_oldest()
+        finally:
+            for _, task in held:
+                task.cancel()
+            await asyncio.gather(*(task for _, task in held), return_exceptions=True)
+
+
+def _open_samples(output: Path, prompts: list[Prompt], settings: GenerateSettings) -> SamplesFile:
+    try:
+        return SamplesFile(output, prompts, keep=not settings.overwrite)
+    except ForeignRowError as error:
+        cause = changed_setting(output, settings) or "the prompts, the model or the file changed"
+        raise InputError(
+            f"{output}: {error} ({cause}); pass --overwrite to start over, or pick another --output"
+        ) from None

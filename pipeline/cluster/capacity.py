@@ -1,0 +1,111 @@
+"""What a cluster has or can add, and so how many replicas to run and what each one takes."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from pydantic import BaseModel, Field, field_validator
+
+from pipeline.engine.settings import EngineSettings
+from pipeline.errors import InputError
+
+
+class ReplicaSettings(BaseModel, frozen=True, extra="forbid"):
+    replicas: str | None = Field(
+        None, description="MIN:MAX, or one number (default: from 1 to one per GPU, or per node)"
+    )
+
+    @field_validator("replicas", mode="before")
+    @classmethod
+    def _is_range(cls, value: Any) -> str | None:
+        if value is None:
+            return None
+        match = re.fullmatch(r"(\d{1,5})(?::(\d{1,5}))?", str(value))
+        least, most = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if not least <= most > 0:
+            raise ValueError(f"expected MIN:MAX, such as 1:4, not {value!r}")
+        return f"{least}:{most}"
+
+
+class Nodes(NamedTuple):
+    """Nodes of one shape."""
+
+    number: int
+    cpus: float
+    gpus: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    engine: EngineSettings  # Resolved.
+    least: int
+    most: int
+    cpus: int  # Per replica.
+
+    @property
+    def gpus(self) -> int:
+        return int(self.engine.device == "cuda")
+
+
+def place(
+    engine: EngineSettings, wanted: ReplicaSettings, free: list[Nodes], possible: list[Nodes]
+) -> Placement:
+    """`free` is what the live nodes have to spare; `possible` is the cluster at its largest."""
+    gpus = sum(nodes.number * int(nodes.gpus) for nodes in possible)
+    engine = engine.resolved(gpu=gpus > 0)
+    cuda = engine.device == "cuda"
+    hosts = [nodes for nodes in possible if nodes.cpus >= 1]
+    least, most = 1, gpus if cuda else max(1, sum(nodes.number for nodes in hosts))
+    if wanted.replicas:
+        least, most = map(int, wanted.replicas.split(":"))
+    room = gpus if cuda else sum(nodes.number * int(nodes.cpus) for nodes in hosts)
+    if room < least and (cuda or hosts):
+        kind = "GPU" if cuda else "CPU"
+        raise InputError(
+            f"--replicas {wanted.replicas} needs a {kind} each, and the cluster can have {room}"
+        )
+    if cuda:
+        return Placement(engine, least, most, cpus=1)
+
+    # A replica gets as many threads as CPUs. Take the most that still lets all of them fit.
+    spare = [nodes for nodes in free if nodes.cpus >= 1]
+    if sum(nodes.number for nodes in spare) < min(most, sum(nodes.number for nodes in hosts)):
+        spare = hosts
+    for cpus in range(int(max((nodes.cpus for nodes in spare), default=1)), 1, -1):
+        if sum(nodes.number * (nodes.cpus // cpus) for nodes in spare) >= most:
+            return Placement(engine, least, most, cpus)
+    return Placement(engine, least, most, cpus=1)
+
+
+def survey() -> tuple[list[Nodes], list[Nodes]]:
+    """The `free` and `possible` of the cluster that this process has joined."""
+    import ray
+
+    def shape(number: int, resources: dict[str, float]) -> Nodes:
+        return Nodes(number, resources.get("CPU", 0), resources.get("GPU", 0))
+
+    free = [shape(1, each) for each in ray._private.state.available_resources_per_node().values()]
+    live = [shape(1, node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    addable = [shape(number, resources) for number, resources in _worker_types()]
+    known = {(nodes.cpus, nodes.gpus) for nodes in addable}
+    return free, addable + [nodes for nodes in live if (nodes.cpus, nodes.gpus) not in known]
+
+
+def _worker_types() -> list[tuple[int, dict[str, float]]]:
+    """The most nodes of each type that the autoscaler may start, with their resources.
+
+    Ray has no call for this, but `ray up` leaves the cluster's config on the head, where jobs run.
+    """
+    path = Path.home() / "ray_bootstrap_config.yaml"
+    config = yaml.safe_load(path.read_bytes()) if path.exists() else None
+    if not isinstance(config, dict):
+        return []
+    overall = config.get("max_workers", 2)  # Ray's default.
+    return [
+        (number, kind.get("resources", {}))
+        for name, kind in config.get("available_node_types", {}).items()
+        if (number := min(kind.get("max_workers", overall), overall))
+        and (name != config.get("head_node_type") or "max_workers" in kind)
+    ]

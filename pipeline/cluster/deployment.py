@@ -1,0 +1,129 @@
+"""Running replicas as a Ray Serve app, for as long as a command needs them."""
+
+import logging
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import ray
+from ray import serve
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from pipeline.api.profile import EndpointProfile
+from pipeline.cluster.capacity import Placement
+from pipeline.cluster.replica import NAMESPACE, Replica
+from pipeline.errors import InputError, first_line
+
+log = logging.getLogger(__name__)
+
+SERVED_APP = "codemill"
+# Beyond a full batch, a replica holds as many requests again, to fill places as they free up.
+ONGOING_PER_BATCH = 2
+MOST_QUEUED = 8192
+
+_LOGGING = {"log_level": "WARNING", "enable_access_log": False}
+
+
+def start_serve(listen: tuple[str, int] | None) -> None:
+    """Make sure that Serve runs, and that it listens on this host and port if one is given."""
+    client = serve.context._get_global_client(raise_if_no_controller_running=False)
+    if client and listen:
+        details = client.get_serve_details()
+        http = details["http_options"]
+        if (http["host"], http["port"]) == listen and details["proxies"]:
+            return
+        if details["applications"]:
+            # Serve would keep its old address, and only log that it does.
+            where = f"on {http['host']}:{http['port']}" if details["proxies"] else "with no HTTP"
+            raise InputError(
+                f"Serve already runs {where} for {', '.join(details['applications'])}, and cannot "
+                "move while it has apps; use its address, or wait for them to end"
+            )
+        serve.shutdown()
+    elif client:
+        return
+
+    if listen:
+        _check_bindable(*listen)
+        http = {"host": listen[0], "port": listen[1]}
+        serve.start(proxy_location="HeadOnly", http_options=http, logging_config=_LOGGING)
+    else:
+        serve.start(proxy_location="Disabled", logging_config=_LOGGING)
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+
+
+@contextmanager
+def owning(app: str) -> Iterator[None]:
+    """Be the one command that runs `app`, and remove what a killed one left of it."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    try:
+        owner = _Owner.options(name=app, namespace=NAMESPACE, scheduling_strategy=here).remote()  # type: ignore[attr-defined]
+    except ValueError:
+        raise InputError(f"another command runs the app `{app}` on this cluster") from None
+    try:
+        if app in serve.status().applications:
+            serve.delete(app)
+        yield
+    finally:
+        with suppress(ray.exceptions.RayError):  # The cluster may be what has ended.
+            ray.kill(owner)
+
+
+@contextmanager
+def deployed(
+    app: str, placement: Placement, requests_per_batch: int, http: EndpointProfile | None
+) -> Iterator[Any]:
+    """Yield a handle once a replica is ready. With `http`, the app also has the HTTP routes."""
+    deployment = serve.deployment(
+        serve.ingress()(Replica),
+        name="Replica",
+        ray_actor_options={"num_cpus": placement.cpus, "num_gpus": placement.gpus},
+        max_ongoing_requests=ONGOING_PER_BATCH * requests_per_batch,
+        max_queued_requests=MOST_QUEUED,
+        autoscaling_config={
+            "min_replicas": placement.least,
+            "initial_replicas": max(placement.least, 1),
+            "max_replicas": placement.most,
+            "target_ongoing_requests": requests_per_batch,  # Fill a batch before adding a replica.
+            "upscale_delay_s": 10,
+            "downscale_delay_s": 120,
+        },
+        max_constructor_retry_count=2,
+        graceful_shutdown_wait_loop_s=0.2,
+        logging_config=_LOGGING,
+    )
+    kind, amount = ("GPU", 1) if placement.gpus else ("CPU", placement.cpus)
+    if ray.available_resources().get(kind, 0) < amount:
+        log.warning("waiting for the cluster to free or add %d %s for a replica", amount, kind)
+    log.info("loading %s on %s", placement.engine.model, placement.engine.device)
+    try:
+        bound = deployment.bind(placement, http or EndpointProfile(), app)
+        try:
+            handle = serve.run(bound, name=app, route_prefix="/" if http else None)
+        except RuntimeError as error:
+            raise InputError(f"no replica could start: {_cause(error)}") from None
+        yield handle
+    finally:
+        with suppress(ray.exceptions.RayError, serve.exceptions.RayServeException):
+            serve.delete(app)
+
+
+@ray.remote(num_cpus=0)
+class _Owner:
+    """Does nothing. Ray ends it with the process that made it, however that process ends."""
+
+
+def _check_bindable(host: str, port: int) -> None:
+    try:
+        family = socket.getaddrinfo(host, port)[0][0]
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+
+
+def _cause(error: Exception) -> str:
+    """Serve's message is a traceback, with the cause on its last line."""
+    last = str(error).strip().splitlines()[-1:]
+    return re.sub(r"^pipeline\.errors\.\w+: ", "", last[0]) if last else first_line(error)

@@ -1,0 +1,126 @@
+"""`generate`, through Ray Serve, or in this process when the work is smaller than a Ray's start."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from pipeline.batch.job import Backend, run_job
+from pipeline.batch.settings import GenerateSettings
+from pipeline.cluster.capacity import Placement, ReplicaSettings, place, survey
+from pipeline.cluster.connection import choose_cluster, connected, refuse_job_local_output
+from pipeline.engine.request import Request, Result
+from pipeline.engine.settings import EngineSettings, read_config
+from pipeline.errors import EngineStoppedError, InputError, first_line
+from pipeline.storage import fingerprint, local_path
+
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 4
+# A small CPU, in float32. These only decide whether starting a Ray is worth it.
+_FLOPS = 150e9
+_BYTES_PER_SECOND = 15e9
+
+
+def generate(
+    settings: GenerateSettings, scaling: ReplicaSettings, address: str | None = None
+) -> dict[str, Any]:
+    """Write the samples that `settings` describe, and return the run's summary."""
+    output = local_path(settings.output)
+    refuse_job_local_output(output)
+
+    @contextmanager
+    def connect(requests: Sequence[Request]) -> Iterator[Backend]:
+        seconds = _estimate_seconds(read_config(settings.engine.model), requests)
+        cluster = choose_cluster(address, math.inf if scaling.replicas else seconds)
+        with ExitStack() as stack:
+            if cluster is None:
+                yield _in_process(settings.engine, stack)
+            else:
+                stack.enter_context(connected(cluster))
+                app = f"codemill-{fingerprint(str(output))[:12]}"
+                yield _on_serve(settings.engine, scaling, requests, app, stack)
+
+    return run_job(settings, connect)
+
+
+def _in_process(settings: EngineSettings, stack: ExitStack) -> Backend:
+    import torch
+
+    from pipeline.engine.loading import load_engine
+
+    settings = settings.resolved(torch.cuda.is_available())
+    engine = stack.enter_context(load_engine(settings))
+    return Backend("in-process", settings, engine.complete, 2 * (settings.max_batch or 1))
+
+
+def _on_serve(
+    engine: EngineSettings,
+    scaling: ReplicaSettings,
+    requests: Sequence[Request],
+    app: str,
+    stack: ExitStack,
+) -> Backend:
+    from pipeline.cluster import deployment
+
+    stack.enter_context(deployment.owning(app))
+    placement = place(engine, scaling, *survey())
+    served = _find_served(placement.engine)
+    if served:
+        log.info("using the model that `codemill serve` runs on this cluster")
+        handle, placement = served
+    mean_width = sum(map(_sequences, requests)) / len(requests)
+    per_batch = math.ceil((placement.engine.max_batch or 1) / mean_width)
+    if not served:
+        deployment.start_serve(listen=None)
+        handle = stack.enter_context(deployment.deployed(app, placement, per_batch, http=None))
+    in_flight = min(
+        deployment.ONGOING_PER_BATCH * per_batch * placement.most, deployment.MOST_QUEUED
+    )
+    return Backend("ray", placement.engine, partial(_complete, handle), in_flight)
+
+
+def _find_served(engine: EngineSettings) -> tuple[Any, Placement] | None:
+    """The app of `codemill serve`, if it runs this model: it may well hold all the hardware."""
+    from ray import serve
+
+    from pipeline.cluster.deployment import SERVED_APP
+
+    status = serve.status().applications.get(SERVED_APP)
+    if status is None or status.status != "RUNNING":
+        return None
+    handle = serve.get_app_handle(SERVED_APP)
+    placement = handle.runs.remote(engine).result()
+    return (handle, placement) if placement else None
+
+
+async def _complete(handle: Any, request: Request) -> Result:
+    """Serve sends a request once. It is seeded, so sending it again to a live replica is safe."""
+    import ray
+
+    for _ in range(_ATTEMPTS):
+        try:
+            outcome = await handle.complete.remote(request)
+        except (ray.exceptions.RayError, ray.serve.exceptions.RayServeException) as error:
+            outcome = EngineStoppedError(f"a replica failed: {first_line(error)}")
+        if isinstance(outcome, Result):
+            return outcome
+        if not isinstance(outcome, EngineStoppedError):
+            break
+    failure: InputError = outcome
+    raise failure
+
+
+def _sequences(request: Request) -> int:
+    return max(request.options.n, request.options.num_beams)
+
+
+def _estimate_seconds(config: dict[str, Any], requests: Sequence[Request]) -> float:
+    width = config.get("hidden_size") or config.get("n_embd") or 4096
+    layers = config.get("num_hidden_layers") or config.get("n_layer") or 32
+    parameters = 12 * layers * width**2 + config.get("vocab_size", 50_000) * width
+    tokens = sum(len(r.prompt) / 3 + _sequences(r) * r.options.max_tokens for r in requests)
+    steps = max(request.options.max_tokens for request in requests)
+    return float(parameters * (2 * tokens / _FLOPS + 4 * steps / _BYTES_PER_SECOND))

@@ -1,0 +1,61 @@
+"""One Serve replica: an engine, its HTTP app, and `complete` for callers with a handle."""
+
+import asyncio
+from typing import Any
+
+import ray
+from ray import serve
+
+from pipeline.api.app import make_app
+from pipeline.api.profile import EndpointProfile
+from pipeline.cluster.capacity import Placement
+from pipeline.engine.request import Request, Result
+from pipeline.engine.settings import EngineSettings, identify
+from pipeline.errors import InputError
+
+NAMESPACE = "codemill"
+
+
+class Replica:
+    def __init__(self, placement: Placement, profile: EndpointProfile, owner: str | None) -> None:
+        """`owner` names an actor of the command that deployed the app. The app ends with it."""
+        import torch  # Only replicas import torch; the command that deploys them does not.
+
+        from pipeline.engine.loading import load_engine
+
+        torch.set_num_threads(placement.cpus)
+        self._placement = placement
+        self._profile = profile
+        self._owner = owner
+        self._engine = load_engine(placement.engine)
+        self._identity = identify(placement.engine)
+
+    def __serve_build_asgi_app__(self) -> Any:
+        engine, model = self._engine, self._placement.engine.model
+        return make_app(engine.complete, engine.check_health, model, self._profile)
+
+    async def complete(self, request: Request) -> Result | InputError:
+        try:
+            return await self._engine.complete(request)
+        except InputError as error:
+            return error  # Raised, it would be wrapped in a traceback and logged as a crash.
+
+    async def runs(self, engine: EngineSettings) -> Placement | None:
+        """This app's placement, if it gives the samples that `engine` (resolved) would."""
+        same = engine.device == self._placement.engine.device and identify(engine) == self._identity
+        return self._placement if same else None
+
+    async def check_health(self) -> None:
+        self._engine.check_health()
+        if self._owner and not await asyncio.to_thread(_exists, self._owner):
+            # The command was killed. Left alone, its app would hold CPUs or GPUs for ever.
+            app = serve.get_replica_context().app_name
+            await asyncio.to_thread(serve.delete, app, _blocking=False)
+
+
+def _exists(actor: str) -> bool:
+    try:
+        ray.get_actor(actor, NAMESPACE)
+    except ValueError:
+        return False
+    return True
