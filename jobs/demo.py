@@ -57,7 +57,7 @@ def write_shards(folder: Path, size: float) -> list[str]:
 
 
 def ask(url: str, constraint: dict[str, Any]) -> str:
-    body = {"prompt": _PROMPT, "temperature": 0, "max_tokens": 24, "stop": "\n", **constraint}
+    body = {"prompt": _PROMPT, "temperature": 0, "max_tokens": 40, "stop": "\n", **constraint}
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"{url}/v1/completions", json.dumps(body).encode(), timeout=300) as reply:
         return str(json.load(reply)["choices"][0]["text"])
@@ -65,7 +65,7 @@ def ask(url: str, constraint: dict[str, Any]) -> str:
 
 def run_demo(settings: DemoSettings) -> Summary:
     read_config(settings.model)
-    with tempfile.TemporaryDirectory(prefix="codemill-demo-") as scratch, connected(LOCAL) as ray:
+    with tempfile.TemporaryDirectory() as scratch, connected(LOCAL, for_data=True):
         folder = Path(settings.output or scratch)
         job = PrepareSettings(
             inputs=tuple(write_shards(folder / "shards", settings.megabytes * 1e6)),
@@ -76,13 +76,13 @@ def run_demo(settings: DemoSettings) -> Summary:
             mask_overlap=True,
             overwrite=True,
         )
-        dataset = prepare(job, ray)
+        dataset = prepare(job)
         row = inspect_dataset(InspectSettings(prefix=job.output, verify=True, row=1))["row"]
 
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         server = ServeSettings(port=port, engine=EngineSettings(model=settings.model))
-        with serving(server, ray) as served, ThreadPoolExecutor(len(_CONSTRAINTS)) as clients:
+        with serving(server) as served, ThreadPoolExecutor(len(_CONSTRAINTS)) as clients:
             texts = list(clients.map(lambda body: ask(served["url"], body), _CONSTRAINTS.values()))
     completions = dict(zip(_CONSTRAINTS, texts, strict=True))
     return {"dataset": dataset, "row": row, "prompt": _PROMPT, "completions": completions}

@@ -18,7 +18,7 @@ def describe(summary: Summary) -> str:
     rows = {
         "serving": summary["url"],
         "model": f"{summary['model']} in {summary['dtype']}",
-        "replicas": f"{summary['replicas']}, each with {each} and batches of {summary['max_batch']}",
+        "replicas": f"{summary['replicas']}, each with {each}",
         "routes": "POST /v1/completions, POST /, GET /v1/models, GET /health",
     }
     return table(rows)

@@ -25,7 +25,7 @@ START_SECONDS = 10.0  # About what starting a Ray costs.
 
 def find_cluster(address: str | None) -> str | None:
     """The address from the flag, from RAY_ADDRESS (which a job sets), or from `ray start`."""
-    if address := address or os.environ.get("RAY_ADDRESS"):
+    if address := address or _joined() or os.environ.get("RAY_ADDRESS"):
         return address
     # Where Ray itself looks. It ignores TMPDIR except on Linux.
     fallback = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
@@ -60,13 +60,12 @@ def quiet_environment(home: Path) -> dict[str, str]:
 
 
 @contextmanager
-def connected(address: str) -> Iterator[str]:
+def connected(address: str, *, for_data: bool = False) -> Iterator[str]:
     """Be a Ray driver for the length of the block. A Ray that this starts ends with it.
 
     Yields the cluster's address. A process that is already its driver stays so.
     """
-    if (loaded := sys.modules.get("ray")) and loaded.is_initialized():
-        joined: str = loaded.get_runtime_context().gcs_address
+    if joined := _joined():
         if address not in (joined, "auto"):
             raise UsageError(f"this process has joined the Ray at {joined}, not at {address}")
         yield joined
@@ -87,9 +86,9 @@ def connected(address: str) -> Iterator[str]:
         import ray
 
         own = {"include_dashboard": False} if address == LOCAL else {}
-        # Ray's C++ side prints, as an error, advice on how Ray Data itself starts its actors.
-        level = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
-        stack.enter_context(patch.dict(os.environ, level))
+        if for_data and "RAY_BACKEND_LOG_LEVEL" not in os.environ:
+            # Ray's C++ side prints, as an error, advice on how Ray Data itself starts actors.
+            stack.enter_context(patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal"))
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **own)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
@@ -106,6 +105,11 @@ def refuse_job_local_output(output: Path) -> None:
             f"--output {output.name} lies in the job's temporary copy of --working-dir, and would "
             "be lost; give an absolute path on storage that all nodes share"
         )
+
+
+def _joined() -> str | None:
+    ray = sys.modules.get("ray")
+    return ray.get_runtime_context().gcs_address if ray and ray.is_initialized() else None
 
 
 def _answers(address: str) -> bool:

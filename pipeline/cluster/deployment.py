@@ -17,6 +17,7 @@ from pipeline.cluster.replica import NAMESPACE, Replica
 from pipeline.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
+logging.getLogger("ray.serve").setLevel(logging.ERROR)
 
 SERVED_APP = "codemill"
 # Beyond a full batch, a replica holds as many requests again, to fill places as they free up.
@@ -51,7 +52,13 @@ def start_serve(listen: tuple[str, int] | None) -> None:
         serve.start(proxy_location="HeadOnly", http_options=http, logging_config=_LOGGING)
     else:
         serve.start(proxy_location="Disabled", logging_config=_LOGGING)
-    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+
+
+def stop_idle_serve() -> None:
+    """Free the port. A Ray that this process started is about to end, and needs no help."""
+    with suppress(ray.exceptions.RayError):
+        if not ray._private.worker.global_worker.node.is_head() and not serve.status().applications:
+            serve.shutdown()
 
 
 @contextmanager

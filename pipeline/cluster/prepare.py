@@ -22,7 +22,7 @@ def prepare(settings: PrepareSettings, address: str | None = None) -> dict[str, 
         if cluster is None:
             yield InProcess()
             return
-        with connected(cluster):
+        with connected(cluster, for_data=True):
             from pipeline.cluster.data_workers import DataWorkers
 
             yield DataWorkers(settings.num_workers or None, shared)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -30,29 +30,23 @@ class ServeSettings(BaseModel, frozen=True, extra="forbid"):
 def serving(settings: ServeSettings, address: str | None = None) -> Iterator[dict[str, Any]]:
     """Yield a summary once the routes answer. They end with the block."""
     read_config(settings.engine.model)
-    with connected(find_cluster(address) or LOCAL):
-        import ray
-        from ray import serve
+    with connected(find_cluster(address) or LOCAL), ExitStack() as stack:
+        from pipeline.cluster import deployment
 
-        from pipeline.cluster.deployment import SERVED_APP, deployed, owning, start_serve
-
-        with owning(SERVED_APP):
-            placement = place(settings.engine, settings.scaling, *survey())
-            start_serve((settings.host, settings.port))
-            profile = EndpointProfile(settings.prefix)
-            try:
-                with deployed(SERVED_APP, placement, placement.engine.max_batch or 1, profile):
-                    host = f"[{settings.host}]" if ":" in settings.host else settings.host
-                    yield {
-                        "url": f"http://{host}:{settings.port}",
-                        **placement.engine.model_dump(),
-                        "replicas": f"{placement.least}:{placement.most}",
-                        "cpus_per_replica": placement.cpus,
-                    }
-            finally:
-                with suppress(ray.exceptions.RayError):
-                    if not serve.status().applications:
-                        serve.shutdown()  # Frees the port.
+        app, profile = deployment.SERVED_APP, EndpointProfile(settings.prefix)
+        stack.enter_context(deployment.owning(app))
+        placement = place(settings.engine, settings.scaling, *survey())
+        deployment.start_serve((settings.host, settings.port))
+        stack.callback(deployment.stop_idle_serve)
+        batch = placement.engine.max_batch or 1
+        stack.enter_context(deployment.deployed(app, placement, batch, profile))
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        yield {
+            "url": f"http://{host}:{settings.port}",
+            **placement.engine.model_dump(),
+            "replicas": f"{placement.least}:{placement.most}",
+            "cpus_per_replica": placement.cpus,
+        }
 
 
 def watch() -> None:

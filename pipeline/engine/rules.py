@@ -17,7 +17,8 @@ _CACHED_MASKS = 128
 _CACHED_TAILS = 4096
 # Tried before a forced word. The last two first spoil a banned word that the text ends in.
 _SEPARATORS = (b"", b" ", b"\n", b"\t", b"(", b",", b".", b";", b"_ ", b"0\n")
-_SPOILERS = (b"_", b"s", b"0", b" _", b"\n_")
+# These make a banned word part of a longer one. The last ones finish a letter that has begun.
+_SPOILERS = (b"_", b"s", b"0", *(byte * n for byte in (b"\x90", b"\xb0") for n in (1, 2, 3)))
 
 
 class WordLists(NamedTuple):

@@ -1,0 +1,152 @@
+import asyncio
+import json
+import shutil
+from contextlib import nullcontext
+
+import pytest
+
+from pipeline.batch.job import Backend, run_job
+from pipeline.batch.settings import GenerateSettings
+from pipeline.engine.request import Result, Sample
+from tests.references import endpoint_faults, has_word, read_jsonl, write_jsonl
+
+PROMPTS = [{"task_id": f"t/{n}", "prompt": f"x = {n}", "test": "unused"} for n in range(5)]
+
+
+@pytest.fixture
+def generate(codemill, tmp_path, model_dirs):
+    def run(*flags, rows=PROMPTS):
+        if rows is not None:
+            write_jsonl(run.prompts, rows)
+        fixed = ["--model", model_dirs["gpt2"], "--max-tokens", 6, "-n", 2, "--json"]
+        status, out, run.messages = codemill(
+            "generate", run.prompts, "--output", run.output, *fixed, *flags
+        )
+        assert "Traceback" not in run.messages
+        return status, out and json.loads(out)
+
+    run.prompts, run.output = tmp_path / "prompts.jsonl", tmp_path / "out" / "samples.jsonl"
+    return run
+
+
+def test_samples_come_in_the_prompts_order_with_each_rows_overrides(generate):
+    rows = [
+        {"prompt": "a", "max_tokens": 40, "task_id": 7},
+        {"inputs": "b", "n": 1, "force_words": ["sorted"], "seed": None},
+        {"prompt": "c", "logprobs": 0, "n": 1},
+    ]
+    status, summary = generate("--force", "def", rows=rows)
+    samples = read_jsonl(generate.output)
+    assert (status, summary["samples"], summary["engine"]) == (0, 4, "in-process")
+    assert [(s["task_id"], s["sample"]) for s in samples] == [(7, 0), (7, 1), (2, 0), (3, 0)]
+    assert all(map(has_word, [s["completion"] for s in samples], ["def", "def", "sorted", "def"]))
+    assert ["logprobs" in sample for sample in samples] == [False] * 3 + [True]
+    recorded = json.loads(generate.output.with_name("samples.jsonl.settings.json").read_text())
+    assert (recorded["settings"]["seed"], recorded["engine"]["max_batch"] > 1) == (0, True)
+
+
+def test_a_file_cut_at_any_place_resumes_to_the_same_bytes(generate):
+    generate()
+    whole = generate.output.read_bytes()
+    ends = [index + 1 for index, byte in enumerate(whole) if byte == ord("\n")]
+    cuts = {0: 0, 5: 0, ends[0]: 0, ends[1] - 1: 0, ends[1]: 1, ends[4] + 30: 2, ends[-1]: 5}
+    for cut, done in cuts.items():
+        generate.output.write_bytes(whole[:cut])
+        assert generate()[1]["resumed"] == done
+        assert generate.output.read_bytes() == whole
+
+
+def test_a_limit_can_be_raised_or_lowered_without_losing_samples(generate):
+    assert generate("--limit", 2)[1]["samples"] == 4
+    assert generate()[1]["samples"] == 6
+    assert generate("--limit", 1)[1]["samples"] == 0
+    assert len(read_jsonl(generate.output)) == 10
+
+
+def test_bad_rows_are_named_cost_no_other_and_are_filled_in_once_fixed(generate):
+    generate()
+    whole = generate.output.read_bytes()
+    generate.output.unlink()
+    rows = [
+        PROMPTS[0],
+        {"prompt": None},
+        {**PROMPTS[2], "max_tokens": 2048},
+        PROMPTS[0],
+        PROMPTS[4],
+    ]
+    status, summary = generate(rows=rows)
+    assert (status, summary["failed"], summary["samples"]) == (1, 3, 4)
+    for fault in ("2: `prompt` is null", "3: `max_tokens` 2048", "4: line 1 already has the task"):
+        assert f"{generate.prompts}:{fault}" in generate.messages
+    status, summary = generate()
+    assert (status, summary["resumed"], generate.output.read_bytes()) == (0, 2, whole)
+
+
+def test_samples_of_another_run_are_not_mixed_in_or_lost(generate):
+    generate()
+    before = generate.output.read_bytes()
+    assert generate("--temperature", 0.5) == (1, "")
+    assert "made with temperature 1.0, not 0.5" in generate.messages
+    assert generate(rows=PROMPTS[1:]) == (1, "")
+    assert generate("--model", generate.prompts.parent, "--overwrite") == (1, "")
+    assert generate.output.read_bytes() == before
+    assert generate("--temperature", 0.5, "--overwrite")[1]["samples"] == 10
+    assert len(read_jsonl(generate.output)) == 10
+
+
+@pytest.mark.parametrize("content", ["my notes", '{"task_id": "t/0", "completion": "theirs"}'])
+def test_a_file_of_the_users_own_is_not_replaced(generate, content):
+    generate.output.parent.mkdir()
+    generate.output.write_text(content)
+    assert generate() == (1, "")
+    assert "--overwrite" in generate.messages and generate.output.read_text() == content
+
+
+def test_a_model_is_known_by_its_weights_and_not_by_its_path(generate, model_dirs, tmp_path):
+    generate()
+    moved = shutil.copytree(model_dirs["gpt2"], tmp_path / "moved")
+    assert generate("--model", moved)[1]["resumed"] == 5
+    weights = (moved / "model.safetensors").read_bytes()
+    (moved / "model.safetensors").write_bytes(weights[:-100_000] + bytes(100_000))
+    assert generate("--model", moved) == (1, "")
+
+
+def test_the_profile_takes_its_flag_from_the_row_or_the_command(generate):
+    flags = [{}, {"parameters": "false"}, {"parameters": {"function": False}}, {"function": False}]
+    rows = [{"inputs": "# Print it\n", **flag} for flag in flags]
+    assert generate("--profile", "endpoint", "--function", "-n", 1, rows=rows)[0] == 0
+    for sample, function in zip(read_jsonl(generate.output), [True] + [False] * 3, strict=True):
+        assert endpoint_faults("# Print it\n", function, sample["completion"]) == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["--model", "/no/such/model"], 1, "model /no/such/model: not a local folder"),
+        (["--top-p", 2], 2, "--top-p should be less than or equal to 1"),
+        (["--replicas", "2:1"], 2, "expected MIN:MAX"),
+        (["--dtype", "int4"], 2, "unknown type 'int4'"),
+        (["--function"], 2, "need --profile endpoint"),
+        (["--address", "127.0.0.1:1"], 1, "no Ray answers at 127.0.0.1:1"),
+    ],
+)
+def test_a_mistake_gets_a_clear_error_and_writes_nothing(generate, flags, status, message):
+    assert generate(*flags) == (status, "")
+    assert message in generate.messages and not list(generate.output.parent.glob("*"))
+
+
+def test_requests_in_flight_are_bounded_and_rows_are_written_as_they_come(tmp_path):
+    prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": str(n)} for n in range(100)])
+    output, flying, seen = tmp_path / "s.jsonl", set(), []
+
+    async def complete(request):
+        flying.add(request.prompt)
+        seen.append((len(flying), len(read_jsonl(output)) if output.exists() else 0))
+        await asyncio.sleep(int(request.prompt) % 3 / 500)
+        flying.remove(request.prompt)
+        return Result((Sample(request.prompt, "stop", (), False, None),), 1, False, b"", None)
+
+    settings = GenerateSettings(prompts=str(prompts), output=str(output))
+    run_job(settings, lambda requests: nullcontext(Backend("fake", settings.engine, complete, 4)))
+    assert [row["completion"] for row in read_jsonl(output)] == list(map(str, range(100)))
+    assert max(count for count, _ in seen) == 4 and seen[-1][1] > 80

@@ -1,0 +1,106 @@
+import json
+import sysconfig
+from pathlib import Path
+
+import pytest
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from jobs import cli
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_cluster_at_hand(tmp_path_factory):
+    """A Ray that runs on this machine for other reasons must not be found."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        patch.setenv("RAY_TMPDIR", str(tmp_path_factory.mktemp("no-ray")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not DATA.is_dir():
+        pytest.skip("the public data files (HumanEval, CodeGen's tokenizer) are not at hand")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def from_hub():
+    """Gives back a hub model's name once it is known to be there, and skips otherwise."""
+    from huggingface_hub import hf_hub_download
+
+    def check(name):
+        try:
+            hf_hub_download(name, "config.json")
+        except OSError as error:
+            pytest.skip(f"{name} cannot be downloaded: {error}")
+        return name
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def smollm(from_hub):
+    return from_hub(SMOLLM)
+
+
+@pytest.fixture(scope="session")
+def sources():
+    """Real Python files, small enough to format quickly."""
+    paths = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    return [path.read_text(encoding="utf-8") for path in paths if path.stat().st_size < 12_000]
+
+
+@pytest.fixture(scope="session")
+def tokenizer_dir(tmp_path_factory, sources):
+    """A small byte-level BPE with tokens for runs of spaces, like CodeGen's. EOD is id 0."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=1000,
+        special_tokens=["<|endoftext|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(
+        [*sources, "print( print(x) sorted( sorted 数据 é\n" * 300], trainer
+    )
+    tokenizer.add_tokens([AddedToken(" " * n) for n in (8, 4)])
+    folder = tmp_path_factory.mktemp("tokenizer")
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|endoftext|>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tokenizer(tokenizer_dir):
+    return Tokenizer.from_file(str(tokenizer_dir / "tokenizer.json"))
+
+
+@pytest.fixture(scope="session")
+def model_dirs(tmp_path_factory, tokenizer_dir):
+    """A small random model of each architecture, with more rows than its tokenizer has tokens."""
+    from tests.small_models import save_small_models
+
+    return save_small_models(tmp_path_factory.mktemp("models"), tokenizer_dir)
+
+
+@pytest.fixture
+def codemill(monkeypatch, capsys):
+    """Runs a command in this process, and gives its status, standard output and standard error."""
+
+    def run(*argv):
+        capsys.readouterr()
+        monkeypatch.setattr("sys.argv", ["codemill", *map(str, argv)])
+        try:
+            status = cli.main()
+        except SystemExit as exit:
+            status = exit.code
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from pipeline.dataset.indexed import IndexedReader, IndexLayout
+from pipeline.dataset.manifest import StoredFile
+from pipeline.dataset.ranges import RangeWriter, combine
+
+
+def write_index(path, *runs):
+    layout = IndexLayout(sum(map(len, runs)), "int32")
+    path.touch()
+    row = element = 0
+    entries = layout.frame()
+    for lengths in runs:
+        entries += layout.entries(row, element, np.array(lengths))
+        row, element = row + len(lengths), element + sum(lengths)
+    with RangeWriter(path) as writer:
+        for entry in reversed(entries):
+            writer.write(*entry)
+    return layout, writer.receipts
+
+
+def test_the_bytes_of_a_known_index(tmp_path):
+    layout, receipts = write_index(tmp_path / "a.idx", [3], [2])
+    assert (tmp_path / "a.idx").read_bytes().hex() == (
+        "4d4d49444944580000010000000000000004020000000000000003000000000000000300000002000000"
+        "00000000000000000c00000000000000000000000000000001000000000000000200000000000000"
+    )
+    assert combine(tmp_path, layout.size, receipts) == StoredFile.of(tmp_path / "a.idx")
+
+
+def test_offsets_pass_four_gigabytes(tmp_path):
+    from megatron.core.datasets.indexed_dataset import IndexedDataset
+
+    write_index(tmp_path / "a.idx", [1 << 29] * 3)
+    with (tmp_path / "a.bin").open("wb") as sparse:
+        sparse.truncate(3 << 31)
+    assert IndexedDataset(str(tmp_path / "a")).index.sequence_pointers.tolist() == [0, 2**31, 2**32]
+    reader = IndexedReader(str(tmp_path / "a"))
+    reader.check_index()
+    assert len(reader[2]) == 1 << 29
+
+
+def test_a_range_that_is_missing_or_written_twice_is_caught(tmp_path):
+    layout, receipts = write_index(tmp_path / "a.idx", [3], [2])
+    for wrong in (receipts[1:], receipts + receipts[:1]):
+        with pytest.raises(RuntimeError):
+            combine(tmp_path, layout.size, wrong)

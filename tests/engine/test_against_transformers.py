@@ -1,0 +1,206 @@
+import copy
+import json
+import shutil
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from pipeline.engine import attention, linear
+from pipeline.engine.loading import build_engine, load_engine
+from pipeline.engine.request import Options, Request
+from pipeline.engine.settings import EngineSettings
+from pipeline.errors import InputError
+from tests.small_models import small_model
+
+ARCHITECTURES = ["codegen", "gpt2", "llama"]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+class Pair:
+    """Our engine and transformers' model, over the same weights."""
+
+    def __init__(self, model, tokenizer, **settings):
+        self.model, self.tokenizer = model, tokenizer
+        settings = EngineSettings(**{"device": "cpu", "cache_gb": 0.5, **settings})
+        ours = copy.deepcopy(model).to(getattr(torch, settings.resolved(gpu=True).dtype))
+        self.engine = build_engine(ours, tokenizer, settings)
+
+    def submit(self, prompt, **fields):
+        return self.engine.submit(Request(prompt, Options(**fields)))
+
+    def generate(self, prompt, max_tokens, **settings):
+        ids = self.tokenizer(prompt, return_tensors="pt").input_ids
+        lacking = list(range(len(self.tokenizer), self.model.config.vocab_size)) or None
+        output = self.model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=max_tokens,
+            do_sample=False,
+            suppress_tokens=lacking,
+            pad_token_id=0,
+            **settings,
+        )
+        return tuple(output[0, ids.shape[1] :].tolist())
+
+    def logprob_error(self, prompt):
+        """The largest difference, over a prompt's tokens and some generated ones."""
+        fields = {"max_tokens": 8, "seed": 0, "logprobs": 3, "prompt_logprobs": True}
+        result = self.submit(prompt, **fields).result()
+        [sample] = result.samples
+        ids = torch.tensor(self.tokenizer(prompt).input_ids + list(sample.tokens))
+        with torch.no_grad():
+            expected = self.model(ids[None]).logits[0, :-1].log_softmax(-1)
+        first, *entries = result.prompt_logprobs + sample.logprobs
+        assert first.logprob is None
+        ours = torch.tensor([[entry.logprob, *(v for _, v in entry.top)] for entry in entries])
+        theirs = torch.cat([expected.gather(1, ids[1:, None]), expected.topk(3).values], 1)
+        return (ours - theirs).abs().max()
+
+
+@pytest.fixture(scope="module")
+def hf_tokenizer(tokenizer_dir):
+    return transformers.AutoTokenizer.from_pretrained(tokenizer_dir)
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def pair(request, hf_tokenizer):
+    pair = Pair(small_model(request.param), hf_tokenizer)
+    with pair.engine:
+        yield pair
+
+
+@pytest.fixture(scope="module")
+def prompts(sources):
+    """From one token to several chunks of prefill."""
+    text = max(sources, key=len)
+    return ["x", "def f(", text[:90], text[100:500], text[:3000]]
+
+
+def test_greedy_tokens_are_equal_alone_and_in_a_mixed_batch(pair, prompts):
+    expected = [pair.generate(prompt, 24) for prompt in prompts]
+    assert len({token for tokens in expected for token in tokens}) > 20
+    alone = [pair.submit(p, temperature=0, max_tokens=24).result() for p in prompts]
+    futures = []
+    for prompt in prompts:
+        pair.submit(prompt[::-1], n=3, max_tokens=9, ban_words=["a"])
+        pair.submit(prompt[:50], num_beams=2, max_tokens=30)
+        futures.append(pair.submit(prompt, temperature=0, max_tokens=24))
+    assert [result.samples[0].tokens for result in alone] == expected
+    assert [future.result().samples[0].tokens for future in futures] == expected
+
+
+@pytest.mark.parametrize("beams", [2, 5])
+def test_beam_search_finds_the_same_sequence(pair, prompts, beams):
+    futures = [pair.submit(prompt, num_beams=beams, max_tokens=16) for prompt in prompts[:4]]
+    found = [future.result().samples[0].tokens for future in futures]
+    assert found == [pair.generate(prompt, 16, num_beams=beams) for prompt in prompts[:4]]
+
+
+def test_beam_search_is_the_same_when_beams_end_at_different_lengths(hf_tokenizer):
+    model = small_model("codegen")
+    with torch.no_grad():
+        model.lm_head.bias[0] += 5
+    pair = Pair(model, hf_tokenizer)
+    with pair.engine:
+        prompts = [f"x = {n}" for n in range(20)]
+        found = [pair.submit(p, num_beams=4, max_tokens=20).result().samples[0] for p in prompts]
+    assert len({len(sample.tokens) for sample in found if sample.finish_reason == "stop"}) > 3
+    assert [s.tokens for s in found] == [pair.generate(p, 20, num_beams=4) for p in prompts]
+
+
+def test_log_probabilities_are_equal(pair, prompts):
+    assert pair.logprob_error(prompts[-1]) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("arch", "changes"),
+    [
+        ("codegen", {"rotary_dim": 16, "n_head": 4, "activation_function": "relu"}),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "n_inner": 48}),
+        ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 32}),
+        ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 1e4}}),
+    ],
+)
+def test_variants_of_each_architecture(hf_tokenizer, prompts, arch, changes):
+    pair = Pair(small_model(arch, **changes), hf_tokenizer)
+    with pair.engine:
+        assert pair.logprob_error(prompts[3]) < 1e-3
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_the_plain_kernels_that_a_gpu_uses_give_the_same_tokens(
+    hf_tokenizer, prompts, monkeypatch, arch
+):
+    monkeypatch.setattr(attention, "InPlaceDecode", attention.GatheredDecode)
+    monkeypatch.setattr(linear, "can_pack", lambda dtype: False)
+    pair = Pair(small_model(arch), hf_tokenizer)
+    with pair.engine:
+        futures = [pair.submit(prompt, temperature=0, max_tokens=12) for prompt in prompts]
+        found = [future.result().samples[0].tokens for future in futures]
+    assert found == [pair.generate(prompt, 12) for prompt in prompts]
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize(
+    ("device", "dtype", "bound"),
+    [
+        ("cpu", "float16", 0.2),
+        ("cpu", "bfloat16", 1.5),
+        pytest.param("cuda", "float32", 0.01, marks=needs_gpu),
+        pytest.param("cuda", "auto", 0.2, marks=needs_gpu),
+    ],
+)
+def test_other_types_and_devices_stay_close(hf_tokenizer, prompts, arch, device, dtype, bound):
+    pair = Pair(small_model(arch), hf_tokenizer, device=device, dtype=dtype)
+    with pair.engine:
+        beside = pair.submit("x", num_beams=3, force_words=["def"], max_tokens=8)
+        assert pair.logprob_error(prompts[2]) < bound
+        assert "def" in beside.result().samples[0].text
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+def test_real_models_write_the_same_text(from_hub, name):
+    model = transformers.AutoModelForCausalLM.from_pretrained(from_hub(name), dtype=torch.float32)
+    pair = Pair(model, transformers.AutoTokenizer.from_pretrained(name))
+    prompt = "def join(x):\n    # 连接 2024 words\n    return"
+    with pair.engine:
+        futures = [pair.submit(prompt, temperature=0, max_tokens=20, num_beams=b) for b in (1, 3)]
+        samples = [future.result().samples[0] for future in futures]
+    for sample, beams in zip(samples, (1, 3), strict=True):
+        assert sample.tokens == pair.generate(prompt, 20, num_beams=beams)
+        ids = pair.tokenizer(prompt).input_ids + list(sample.tokens)
+        assert prompt + sample.text == pair.tokenizer.backend_tokenizer.decode(ids)
+
+
+def damage_weights(folder):
+    (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:-99])
+
+
+def drop_a_weight(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["transformer.h.1.mlp.fc_in.weight"]
+    save_file(weights, folder / "fewer", {"format": "pt"})
+    (folder / "fewer").replace(folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "config.json").unlink(), "no config.json"),
+        (lambda folder: (folder / "config.json").write_text("{"), "not a JSON object"),
+        (
+            lambda folder: (folder / "config.json").write_text(json.dumps({"model_type": "t5"})),
+            "its architecture is t5; supported: codegen, gpt2, llama",
+        ),
+        (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "tokenizer"),
+        (damage_weights, "does not load"),
+        (drop_a_weight, "lacks 1 weights, such as transformer.h.1.mlp.fc_in.weight"),
+    ],
+)
+def test_a_folder_that_is_not_a_whole_model_is_refused(model_dirs, tmp_path, damage, message):
+    folder = shutil.copytree(model_dirs["codegen"], tmp_path / "model")
+    damage(folder)
+    with pytest.raises(InputError, match=message):
+        load_engine(EngineSettings(model=str(folder)))

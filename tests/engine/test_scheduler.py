@@ -1,0 +1,150 @@
+import random
+
+import numpy as np
+import pytest
+
+from pipeline.engine.engine import Engine
+from pipeline.engine.request import Options, Request
+from pipeline.errors import EngineStoppedError, InputError, RequestError
+from tests.engine.fakes import EOS, ROWS, Bench, noise
+
+
+def endless(tokens):
+    return noise(tokens) - 100 * (np.arange(ROWS) == EOS)
+
+
+def mixed_requests():
+    kinds = [
+        {"temperature": 0},
+        {"n": 5, "seed": 1, "top_p": 0.9},
+        {"num_beams": 3, "n": 2},
+        {"seed": 2, "force_words": ["sorted"], "ban_words": ["a"]},
+        {"seed": 3, "token_healing": True, "logprobs": 2, "prompt_logprobs": True},
+    ]
+    return [
+        (f"x = {index}\n" * (1 + index % 4 * 12), {"max_tokens": 3 + index, **kinds[index % 5]})
+        for index in range(15)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("max_batch", "slots"), [(1, 100_000), (4, 100_000), (64, 330), (64, 9999)]
+)
+def test_results_do_not_depend_on_the_batch_the_order_or_the_cache_size(
+    tokenizer, max_batch, slots
+):
+    requests = mixed_requests()
+    random.Random(max_batch).shuffle(requests)
+    bench = Bench(tokenizer, max_batch=max_batch, slots=slots)
+    futures = [bench.add(prompt, **fields) for prompt, fields in requests]
+    bench.drain()
+    assert max(map(len, bench.model.steps)) <= max(max_batch, 3)
+    solo = Bench(tokenizer)
+    assert [future.result() for future in futures] == [solo.run(p, **f) for p, f in requests]
+
+
+def test_a_sample_depends_on_its_seed_prompt_and_index_alone(tokenizer):
+    bench = Bench(tokenizer, lambda tokens: endless([]))
+
+    def texts(prompt="x", **fields):
+        return [sample.text for sample in bench.run(prompt, max_tokens=8, **fields).samples]
+
+    assert texts(n=4, seed=7)[:2] == texts(n=2, seed=7)
+    others = [texts(seed=8), texts(seed=-7), texts("y", seed=7), texts(), texts()]
+    assert len({*texts(n=4, seed=7), *(text for [text] in others)}) == 9
+
+
+@pytest.mark.parametrize("fields", [{"n": 10}, {"num_beams": 4}])
+def test_a_prompt_is_run_once_and_its_slots_are_shared(tokenizer, fields):
+    bench = Bench(tokenizer, endless, max_batch=4)
+    count = bench.run("a = b\n" * 5, max_tokens=4, **fields).prompt_tokens
+    [prefill], *later = bench.model.steps
+    assert (len(prefill.tokens), prefill.outputs) == (count, 1)
+    for chunk in (chunk for step in later for chunk in step):
+        assert len(chunk.tokens) == 1
+        assert chunk.slots[:count].tolist() == prefill.slots.tolist()
+
+
+def test_a_finished_sequence_frees_its_place_at_once(tokenizer):
+    bench = Bench(tokenizer, endless, max_batch=2)
+    for budget in (20, 5, 5, 5, 5):
+        bench.add("x", max_tokens=budget)
+    bench.drain()
+    assert [len(step) for step in bench.model.steps] == [2] * 20
+
+
+def test_a_long_prompt_does_not_stall_the_running_sequences(tokenizer):
+    bench = Bench(tokenizer, endless)
+    short = bench.add("x", max_tokens=4)
+    bench.scheduler.step()
+    long = bench.add("a\n" * 250, max_tokens=1)
+    for _ in range(3):
+        bench.scheduler.step()
+    assert short.done() and not long.done()
+
+
+def test_cancelled_requests_stop_whether_running_or_waiting(tokenizer):
+    bench = Bench(tokenizer, endless, max_batch=8)
+    leaving = [bench.add("x", n=3, max_tokens=100) for _ in range(50)]
+    bench.scheduler.step()
+    for future in leaving:
+        future.cancel()
+    assert len(bench.run("y", max_tokens=3).samples[0].tokens) == 3
+    assert [len(step) for step in bench.model.steps[1:]] == [1, 1, 1]
+
+
+def test_logits_that_are_not_finite_fail_their_own_request_alone(tokenizer):
+    poison = tokenizer.token_to_id("!")
+    bench = Bench(tokenizer, lambda tokens: noise(tokens) * (np.nan if tokens[0] == poison else 1))
+    bad, good = bench.add("!", n=2), bench.add("x", seed=0)
+    bench.drain()
+    with pytest.raises(InputError, match="not finite"):
+        bad.result()
+    assert good.result() == Bench(tokenizer).run("x", seed=0)
+
+
+def test_a_prompt_with_no_room_is_refused_with_the_numbers_or_cut_on_request(tokenizer):
+    bench = Bench(tokenizer, context=50)
+    prompt = "".join(f"{n % 10}\n" for n in range(21))
+    assert not bench.run(prompt, max_tokens=8).truncated
+    with pytest.raises(RequestError, match=r"has 42 tokens and `max_tokens` is 9.* holds 50"):
+        bench.add(prompt, max_tokens=9)
+    with pytest.raises(RequestError, match="has more than"):
+        bench.add(prompt * 100_000, max_tokens=9)
+    bench.model.steps.clear()
+    assert bench.run(prompt * 100_000, max_tokens=9, truncate_prompt=True).truncated
+    assert list(bench.model.steps[0][0].tokens) == tokenizer.encode(prompt).ids[-41:]
+
+
+def test_a_request_larger_than_the_cache_is_refused(tokenizer):
+    with pytest.raises(RequestError, match="KV cache, which holds 100"):
+        Bench(tokenizer, slots=100).add("x", num_beams=4, max_tokens=50)
+
+
+def test_an_empty_prompt_and_an_empty_budget_work(tokenizer):
+    bench = Bench(tokenizer, endless)
+    assert len(bench.run("", max_tokens=2).samples[0].tokens) == 2
+    result = bench.run("a = b", max_tokens=0, n=100, prompt_logprobs=True)
+    assert [sample.text for sample in result.samples] == [""] * 100
+    assert len(result.prompt_logprobs) == result.prompt_tokens
+
+
+def test_the_engine_thread_answers_good_requests_among_bad_ones(tokenizer):
+    bench = Bench(tokenizer)
+    options = Options(seed=0, max_tokens=6)
+    with Engine(bench.intake, bench.scheduler) as engine:
+        futures = [engine.submit(Request(p, options)) for p in ("a", "a\n" * 999, "\ud800", "b")]
+        kinds = [type(future.exception(60)) for future in futures]
+    assert kinds == [type(None), RequestError, RequestError, type(None)]
+    assert futures[3].result() == Bench(tokenizer).run(Request("b", options))
+    with pytest.raises(EngineStoppedError, match="closed"):
+        engine.submit(Request("a"))
+
+
+def test_a_dead_engine_fails_its_requests_and_its_health_check(tokenizer):
+    bench = Bench(tokenizer, lambda tokens: 1 / 0)
+    engine = Engine(bench.intake, bench.scheduler)
+    with pytest.raises(EngineStoppedError, match="ZeroDivisionError"):
+        engine.submit(Request("a")).result(60)
+    with pytest.raises(EngineStoppedError):
+        engine.check_health()

@@ -1,0 +1,78 @@
+import json
+import random
+
+import fastokens
+import numpy as np
+import pytest
+
+from pipeline.errors import InputError
+from pipeline.tokenizer.encoders import FastEncoder, ReferenceEncoder
+from pipeline.tokenizer.loading import load_tokenizer
+from tests.references import encode, megatron_rows, write_jsonl
+
+SOURCE = "def f():\n    return 1\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "ids"),
+    [
+        ("codegen", SOURCE, [4299, 277, 33529, 198, 50284, 7783, 352, 198]),
+        ("codegeex", SOURCE, [4299, 277, 33529, 198, 50268, 7783, 352, 198]),
+        ("codegeex", "a" + " " * 11 + "b", [64, 50274, 275]),
+    ],
+)
+def test_presets_give_their_models_ids(from_hub, name, text, ids):
+    from_hub("openai-community/gpt2")
+    tokenizer = load_tokenizer(name)
+    assert encode(tokenizer.backend, text) == ids
+    assert (tokenizer.eod_id, tokenizer.vocab_size) == (50256, 50295 + 105 * (name == "codegeex"))
+
+
+@pytest.mark.parametrize("name", ["codegen", "codegeex", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_the_fast_encoder_equals_tokenizers_on_code_and_odd_strings(from_hub, sources, name):
+    from_hub(name if "/" in name else "openai-community/gpt2")
+    tokenizer, rng = load_tokenizer(name), random.Random(0)
+    bits = [*" \t\r\n'1aé数\x00\u2028\u0085\U0001f600", " " * 9, "\t\t", "'ll", "<|endoftext|>"]
+    texts = sources + ["".join(rng.choices(bits, k=rng.randint(0, 30))) for _ in range(1000)]
+    encoded = FastEncoder(tokenizer.definition, ReferenceEncoder(tokenizer.definition))(texts)
+    found = [ids.tolist() for ids in np.split(encoded.ids, encoded.offsets[1:-1])]
+    assert found == [encode(tokenizer.backend, text) for text in texts]
+
+
+def test_a_fast_encoder_that_is_wrong_is_caught_and_its_unit_redone(
+    codemill, tmp_path, tokenizer_dir, tokenizer, sources, monkeypatch
+):
+    class Careless:
+        def __init__(self, definition, real=fastokens.Tokenizer):
+            self._real = real.from_json_str(definition)
+
+        from_json_str = classmethod(lambda cls, definition: cls(definition))
+
+        def encode_batch_flat(self, texts, **options):
+            return self._real.encode_batch_flat([text.lower() for text in texts], **options)
+
+    monkeypatch.setattr(fastokens, "Tokenizer", Careless)
+    shard = write_jsonl(tmp_path / "a.jsonl", [{"code": code} for code in sources])
+    flags = ["--tokenizer", tokenizer_dir, "--layout", "documents", "--format", "none"]
+    status, _, message = codemill("prepare", shard, "--output", tmp_path / "set", *flags)
+    assert status == 0 and "its ids differ from those of tokenizers" in message
+    expected = [[*encode(tokenizer, code), 0] for code in sources]
+    assert megatron_rows(tmp_path / "set", "code_document") == expected
+
+
+def test_a_saved_tokenizer_opens_in_transformers_and_never_truncates(tokenizer, tmp_path, sources):
+    from transformers import AutoTokenizer
+
+    definition = json.loads(tokenizer.to_str())
+    definition["truncation"] = {"max_length": 8, "strategy": "LongestFirst", "stride": 0}
+    (tmp_path / "cut.json").write_text(json.dumps(definition))
+    load_tokenizer(str(tmp_path / "cut.json")).save(tmp_path / "saved")
+    theirs = AutoTokenizer.from_pretrained(tmp_path / "saved")
+    assert (theirs(sources[0]).input_ids, theirs.eos_token_id) == (encode(tokenizer, sources[0]), 0)
+
+
+def test_an_unknown_tokenizer_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"no tokenizer\.json"):
+        load_tokenizer(str(tmp_path))
+    with pytest.raises(InputError, match="not a local path"):
+        load_tokenizer(str(tmp_path / "missing"))
