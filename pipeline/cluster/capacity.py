@@ -83,29 +83,25 @@ def survey() -> tuple[list[Nodes], list[Nodes]]:
     """The `free` and `possible` of the cluster that this process has joined."""
     import ray
 
-    def shape(number: int, resources: dict[str, float]) -> Nodes:
-        return Nodes(number, resources.get("CPU", 0), resources.get("GPU", 0))
-
-    free = [shape(1, each) for each in ray._private.state.available_resources_per_node().values()]
-    live = [shape(1, node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    addable = [shape(number, resources) for number, resources in _worker_types()]
+    free = [_nodes(1, each) for each in ray._private.state.available_resources_per_node().values()]
+    live = [_nodes(1, node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    # Ray has no call for what can be added, but `ray up` leaves its config on the head, where
+    # jobs run.
+    path = Path.home() / "ray_bootstrap_config.yaml"
+    addable = worker_types(yaml.safe_load(path.read_bytes()) or {}) if path.exists() else []
     known = {(nodes.cpus, nodes.gpus) for nodes in addable}
     return free, addable + [nodes for nodes in live if (nodes.cpus, nodes.gpus) not in known]
 
 
-def _worker_types() -> list[tuple[int, dict[str, float]]]:
-    """The most nodes of each type that the autoscaler may start, with their resources.
-
-    Ray has no call for this, but `ray up` leaves the cluster's config on the head, where jobs run.
-    """
-    path = Path.home() / "ray_bootstrap_config.yaml"
-    config = yaml.safe_load(path.read_bytes()) if path.exists() else None
-    if not isinstance(config, dict):
-        return []
+def worker_types(config: dict[str, Any]) -> list[Nodes]:
+    """The most nodes of each type that an autoscaler with this config may start."""
     overall = config.get("max_workers", 2)  # Ray's default.
     return [
-        (number, kind.get("resources", {}))
+        _nodes(number, kind.get("resources", {}))
         for name, kind in config.get("available_node_types", {}).items()
-        if (number := min(kind.get("max_workers", overall), overall))
-        and (name != config.get("head_node_type") or "max_workers" in kind)
+        if (number := kind.get("max_workers", 0 if name == config["head_node_type"] else overall))
     ]
+
+
+def _nodes(number: int, resources: dict[str, float]) -> Nodes:
+    return Nodes(number, resources.get("CPU", 0), resources.get("GPU", 0))

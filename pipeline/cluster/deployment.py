@@ -32,12 +32,12 @@ def start_serve(listen: tuple[str, int] | None) -> None:
     client = serve.context._get_global_client(raise_if_no_controller_running=False)
     if client and listen:
         details = client.get_serve_details()
-        http = details["http_options"]
-        if (http["host"], http["port"]) == listen and details["proxies"]:
+        http = client.http_config
+        if (http.host, http.port) == listen and details["proxies"]:
             return
         if details["applications"]:
             # Serve would keep its old address, and only log that it does.
-            where = f"on {http['host']}:{http['port']}" if details["proxies"] else "with no HTTP"
+            where = f"on {http.host}:{http.port}" if details["proxies"] else "with no HTTP"
             raise InputError(
                 f"Serve already runs {where} for {', '.join(details['applications'])}, and cannot "
                 "move while it has apps; use its address, or wait for them to end"
@@ -110,7 +110,7 @@ def deployed(
         try:
             handle = serve.run(bound, name=app, route_prefix="/" if http else None)
         except RuntimeError as error:
-            raise InputError(f"no replica could start: {_cause(error)}") from None
+            raise InputError(f"no replica could start: {_cause(app, error)}") from None
         yield handle
     finally:
         with suppress(ray.exceptions.RayError, serve.exceptions.RayServeException):
@@ -130,7 +130,9 @@ def _check_bindable(host: str, port: int) -> None:
         raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-def _cause(error: Exception) -> str:
-    """Serve's message is a traceback, with the cause on its last line."""
-    last = str(error).strip().splitlines()[-1:]
-    return re.sub(r"^pipeline\.errors\.\w+: ", "", last[0]) if last else first_line(error)
+def _cause(app: str, error: Exception) -> str:
+    """Serve keeps a constructor's traceback in the deployment's status, with the cause last."""
+    status = serve.status().applications.get(app)
+    messages = [each.message for each in status.deployments.values()] if status else []
+    last = "".join(messages).strip().rpartition("\n")[2]
+    return re.sub(r"^pipeline\.errors\.\w+: ", "", last) or first_line(error)

@@ -1,0 +1,1 @@
+"""Speed against peers, as ratios from one run. docs/benchmarks.md has the method and figures."""

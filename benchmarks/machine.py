@@ -1,0 +1,15 @@
+"""The line that says where a figure was measured."""
+
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+
+def describe_machine(*packages: str) -> str:
+    info = Path("/proc/cpuinfo")
+    match = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    cpu = match[1] if match else platform.machine()
+    return f"{os.cpu_count()} x {cpu}; Python {platform.python_version()}, {versions}"

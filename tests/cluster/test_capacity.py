@@ -1,0 +1,62 @@
+import json
+from importlib.resources import files
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from pipeline.cluster.capacity import Nodes, ReplicaSettings, place, worker_types
+from pipeline.engine.settings import EngineSettings
+from pipeline.errors import InputError
+
+ROOT = Path(__file__).parents[2]
+CONFIG = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+HEAD = Nodes(1, 0, 0)
+
+
+def placed(free, possible, replicas=None, **engine):
+    placement = place(EngineSettings(**engine), ReplicaSettings(replicas=replicas), free, possible)
+    return placement.engine.dtype, placement.least, placement.most, placement.cpus, placement.gpus
+
+
+@pytest.mark.parametrize(
+    ("free", "possible", "replicas", "expected"),
+    [
+        ([Nodes(1, 8, 0)], [Nodes(1, 8, 0)], None, ("float32", 1, 1, 8, 0)),
+        ([Nodes(1, 5, 0)], [Nodes(1, 8, 0)], None, ("float32", 1, 1, 5, 0)),
+        ([Nodes(1, 8, 0)], [Nodes(1, 8, 0)], "1:3", ("float32", 1, 3, 2, 0)),
+        ([HEAD], [HEAD, Nodes(4, 16, 0)], None, ("float32", 1, 4, 16, 0)),
+        ([Nodes(1, 8, 2)], [Nodes(1, 8, 2)], None, ("float16", 1, 2, 1, 1)),
+    ],
+)
+def test_replicas_fit_the_cluster(free, possible, replicas, expected):
+    assert placed(free, possible, replicas) == expected
+
+
+def test_more_replicas_than_the_cluster_can_have_are_refused():
+    with pytest.raises(InputError, match="needs a GPU each, and the cluster can have 2"):
+        placed([], [Nodes(1, 8, 2)], "3")
+
+
+def test_cluster_yaml_meets_rays_schema():
+    jsonschema.validate(
+        CONFIG, json.loads(files("ray").joinpath("autoscaler/ray-schema.json").read_text())
+    )
+
+
+def test_cluster_yaml_inherits_no_nightly_ray_and_no_open_dashboard():
+    from ray.autoscaler._private.util import fillout_defaults
+
+    text = json.dumps(fillout_defaults(CONFIG))
+    assert "0.0.0.0" not in text and "ray-wheels" not in text
+    [pin] = [p for p in (ROOT / "constraints.txt").read_text().split() if p.startswith("ray==")]
+    assert text.count("rayproject/ray:") == text.count(f"rayproject/ray:{pin[5:]}-") == 2
+
+
+def test_cluster_yaml_starts_from_an_idle_head_and_generates_on_gpus_that_it_adds():
+    kinds = CONFIG["available_node_types"]
+    assert kinds[CONFIG["head_node_type"]]["resources"] == {"CPU": 0}
+    assert not any(kind.get("min_workers") for kind in kinds.values())
+    assert placed([HEAD], worker_types(CONFIG)) == ("float16", 1, 4, 1, 1)
+    assert placed([HEAD], worker_types(CONFIG), "1:2", device="cpu") == ("float32", 1, 2, 16, 0)

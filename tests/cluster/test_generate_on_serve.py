@@ -1,0 +1,113 @@
+import gzip
+import json
+import os
+import shutil
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from tests.references import endpoint_faults, read_jsonl, write_jsonl
+from tests.waiting import wait_until
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory, model_dirs):
+    rows = [{"task_id": n, "prompt": f"x = {n}\n" * (1 + n % 7)} for n in range(40)]
+    prompts = write_jsonl(tmp_path_factory.mktemp("prompts") / "p.jsonl", rows)
+    flags = ["-n", 2, "--max-tokens", 60, "--top-p", 0.9, "--ban", "a", "--force", "def"]
+    return [prompts, "--model", model_dirs["codegen"], "--device", "cpu", *flags]
+
+
+@pytest.fixture
+def expected(job, codemill, tmp_path):
+    """The samples of a run with no Ray."""
+    status, out, _ = codemill("generate", *job, "--output", tmp_path / "plain.jsonl", "--json")
+    assert (status, json.loads(out)["engine"]) == (0, "in-process")
+    return (tmp_path / "plain.jsonl").read_bytes()
+
+
+def test_a_submitted_job_on_two_replicas_gives_the_same_samples(cluster, job, expected, tmp_path):
+    flags = ["--output", tmp_path / "s.jsonl", "--replicas", "2:2", "--max-batch", 5]
+    status, log = cluster.submit("generate", *job, *flags)
+    assert status == 0 and '"engine": "ray"' in log, log
+    assert (tmp_path / "s.jsonl").read_bytes() == expected
+    assert not cluster.actor_pids("ServeReplica")
+
+
+def test_a_killed_driver_then_a_killed_replica_lose_nothing(cluster, job, expected, tmp_path):
+    output = tmp_path / "s.jsonl"
+    flags = [*job, "--output", output, "--max-batch", 1]
+    with cluster.start("generate", *flags) as driver:
+        wait_until(output.exists)
+        driver.kill()
+    wait_until(lambda: not cluster.actor_pids("ServeReplica"))  # The app ends by itself.
+    size = output.stat().st_size
+    with cluster.start("generate", *flags) as driver:
+        wait_until(lambda: output.stat().st_size > size)
+        os.kill(*cluster.actor_pids("ServeReplica"), signal.SIGKILL)
+        assert output.stat().st_size < len(expected)
+        out, messages = driver.communicate(timeout=300)
+    assert driver.returncode == 0, messages
+    assert json.loads(out)["resumed"] > 0 and output.read_bytes() == expected
+
+
+def test_serve_answers_http_and_generate_until_it_is_stopped(
+    cluster, job, expected, model_dirs, port, tmp_path
+):
+    model = ["--model", model_dirs["codegen"]]
+    with cluster.start("serve", *model, "--port", port) as server:
+        summary = json.loads(server.stdout.readline() or pytest.fail(server.stderr.read()))
+        assert (summary["url"], summary["cpus_per_replica"]) == (f"http://127.0.0.1:{port}", 2)
+        client = httpx.Client(base_url=summary["url"], timeout=120, trust_env=False)
+        assert client.get("/health").json()["status"] == "ok"
+
+        fields = {"n": 2, "max_tokens": 60, "top_p": 0.9, "seed": 0}
+        fields |= {"ban_words": ["a"], "force_words": ["def"]}
+        good = [{"prompt": row["prompt"], **fields} for row in read_jsonl(job[0])[:7]]
+        bodies = [{"prompt": None}, {"prompt": "a\n" * 2000}, *good]
+        with ThreadPoolExecutor(9) as pool:
+            replies = list(pool.map(lambda body: client.post("/v1/completions", json=body), bodies))
+        assert [reply.status_code for reply in replies] == [400] * 2 + [200] * 7
+        texts = [choice["text"] for reply in replies[2:] for choice in reply.json()["choices"]]
+        assert texts == [json.loads(line)["completion"] for line in expected.splitlines()[:14]]
+
+        # This would hold the batch for hours if it went on without its client.
+        with pytest.raises(httpx.ReadTimeout):
+            endless = {"prompt": "x", "n": 1024, "max_tokens": 2000, "force_words": ["qzq"]}
+            client.post("/v1/completions", json=endless, timeout=1)
+        text = client.post("/", json={"inputs": "# Print x\n", "parameters": True}).json()
+        assert endpoint_faults("# Print x\n", True, text) == []
+
+        # The app holds both CPUs, so this finishes only by using it.
+        cluster.run("generate", *job, "--output", tmp_path / "s.jsonl")
+        assert (tmp_path / "s.jsonl").read_bytes() == expected
+        assert "another command runs the app" in cluster.run("serve", *model, status=1)
+    assert server.returncode == 0
+    with pytest.raises(httpx.ConnectError):
+        client.get("/health")
+
+
+def test_what_stops_serve_from_starting_is_named(cluster, model_dirs, port, tmp_path):
+    model = shutil.copytree(model_dirs["gpt2"], tmp_path / "model")
+    flags = ["--model", model, "--port", port]
+    assert "there is no GPU" in cluster.run("serve", *flags, "--device", "cuda", status=1)
+    with socket.create_server(("127.0.0.1", port)):
+        assert f"cannot listen on 127.0.0.1:{port}" in cluster.run("serve", *flags, status=1)
+    (model / "model.safetensors").write_bytes(b"damaged")
+    assert f"model {model} does not load" in cluster.run("serve", *flags, status=1)
+
+
+def test_humaneval_prompts_meet_the_endpoint_profile(cluster, public_data, smollm, tmp_path):
+    with gzip.open(public_data / "humaneval" / "HumanEval.jsonl.gz") as file:
+        prompts = [json.loads(line)["prompt"] for line in file]
+    chosen = [*prompts[:2], prompts[2] + "    # Print the result.\n"]
+    rows = [{"inputs": prompt, "parameters": flag} for prompt in chosen for flag in (True, False)]
+    flags = ["--model", smollm, "--profile", "endpoint", "--output", tmp_path / "s.jsonl"]
+    assert cluster.run("generate", write_jsonl(tmp_path / "p.jsonl", rows), *flags)["samples"] == 6
+    for row, sample in zip(rows, read_jsonl(tmp_path / "s.jsonl"), strict=True):
+        assert endpoint_faults(row["inputs"], row["parameters"], sample["completion"]) == []

@@ -1,0 +1,92 @@
+import json
+import os
+import signal
+
+import pytest
+
+from tests.references import (
+    encode,
+    formatted,
+    megatron_padded_rows,
+    padded_rows,
+    read_jsonl,
+    stored_bytes,
+    write_jsonl,
+)
+from tests.waiting import wait_until
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module")
+def texts(sources):
+    return [f"copy={copy}\n{code}" for copy in range(3) for code in sources]
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory, texts, tokenizer_dir):
+    """Several units of work for black, with one bad line."""
+    records = [{"code": text} for text in texts]
+    shard = write_jsonl(tmp_path_factory.mktemp("in") / "a.jsonl", [*records, []])
+    return [shard, "--tokenizer", tokenizer_dir, "--seq-len", 512, "--max-reject-rate", 0.1]
+
+
+@pytest.fixture(scope="module")
+def by_two_workers(cluster, job, tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("out") / "set"
+    summary = cluster.run("prepare", *job, "--output", prefix, "--num-workers", 2)
+    assert (summary["engine"], summary["units"] >= 4) == ("ray", True)
+    return prefix
+
+
+def parts(prefix):
+    return list(prefix.parent.glob(f"{prefix.name}_work/parts/[!.]*"))
+
+
+def test_rows_equal_the_reference(by_two_workers, texts, tokenizer):
+    codes = [[*encode(tokenizer, formatted(text)), 0] for text in texts]
+    expected = [row for code in codes for row in padded_rows([], code, 513, 200, 0)]
+    assert megatron_padded_rows(by_two_workers) == expected
+    [reject] = read_jsonl(f"{by_two_workers}_rejects.jsonl")
+    assert reject["line"] == len(texts) + 1
+
+
+def test_a_cluster_of_one_cpu_gives_the_same_bytes(one_cpu_cluster, job, by_two_workers, tmp_path):
+    assert one_cpu_cluster.run("prepare", *job, "--output", tmp_path / "set")["engine"] == "ray"
+    assert stored_bytes(tmp_path / "set") == stored_bytes(by_two_workers)
+
+
+def test_a_submitted_job_with_one_worker_gives_the_same_bytes(
+    cluster, job, by_two_workers, tmp_path
+):
+    status, log = cluster.submit("prepare", *job, "--output", tmp_path / "set", "--num-workers", 1)
+    assert status == 0, log
+    [summary] = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
+    assert summary["engine"] == "ray"
+    assert stored_bytes(tmp_path / "set") == stored_bytes(by_two_workers)
+
+
+def test_a_relative_output_under_a_job_is_refused(cluster, job):
+    status, log = cluster.submit("prepare", *job, "--output", "out/set")
+    assert status != 0 and "temporary copy of --working-dir" in log
+
+
+def test_a_killed_driver_then_a_killed_worker_lose_nothing(cluster, job, by_two_workers, tmp_path):
+    prefix = tmp_path / "set"
+    with cluster.start("prepare", *job, "--output", prefix, "--num-workers", 1) as driver:
+        wait_until(lambda: parts(prefix))
+        driver.kill()
+    wait_until(lambda: not cluster.actor_pids("MapWorker"))
+    done = len(parts(prefix))
+    with cluster.start("prepare", *job, "--output", prefix) as driver:
+        os.kill(wait_until(lambda: cluster.actor_pids("MapWorker"))[0], signal.SIGKILL)
+        out, messages = driver.communicate(timeout=300)
+    assert driver.returncode == 0, messages
+    assert json.loads(out)["resumed_units"] == done < json.loads(out)["units"]
+    assert stored_bytes(prefix) == stored_bytes(by_two_workers)
+
+
+def test_a_fault_that_a_worker_finds_has_no_traceback(cluster, tokenizer_dir, tmp_path):
+    (tmp_path / "a.jsonl").write_text("<html></html>")
+    flags = [tmp_path / "a.jsonl", "--tokenizer", tokenizer_dir, "--output", tmp_path / "set"]
+    assert "a.jsonl: this is not JSONL" in cluster.run("prepare", *flags, status=1)
