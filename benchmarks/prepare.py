@@ -58,7 +58,10 @@ def ours(shard: Path, prefix: Path, tokenizer: Path, stride: int | None, workers
 def digest(prefix: Path) -> list[int]:
     """A checksum of each file's rows that ignores their order, which the peer does not keep."""
     files = [np.memmap(f"{prefix}_{key}.bin", np.int32, "r") for key in codegeex_design.KEYS]
-    return [sum(map(zlib.crc32, file.reshape(-1, codegeex_design.WIDTH))) for file in files]
+    return [
+        sum(zlib.crc32(row.data) for row in file.reshape(-1, codegeex_design.WIDTH))
+        for file in files
+    ]
 
 
 def measure(contender: Contender, shard: Path) -> tuple[float, list[int]]:

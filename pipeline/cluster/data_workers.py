@@ -42,7 +42,9 @@ class DataWorkers:
 
     def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
         run = partial(_run, partial(_where_shared, self._shared, work))
-        return _results(tasks, run, ray.data.TaskPoolStrategy(size=self._most))
+        return _results(
+            tasks, run, ray.data.TaskPoolStrategy(size=self._most and min(self._most, len(tasks)))
+        )
 
     def map_with_setup(
         self, setup: Callable[[], Callable[[Task], Result]], tasks: Sequence[Task]

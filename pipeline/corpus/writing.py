@@ -11,12 +11,14 @@ import numpy as np
 from pipeline.corpus.layouts import Layout
 from pipeline.corpus.parts import Part
 from pipeline.corpus.planning import Plan, Slice
-from pipeline.corpus.workers import Workers
+from pipeline.corpus.workers import InProcess, Workers
 from pipeline.dataset.indexed import IndexLayout
 from pipeline.dataset.manifest import StoredFile
 from pipeline.dataset.ranges import RangeWriter, Written, combine
 from pipeline.errors import InputError
 from pipeline.progress import progress
+
+_LEAST_SHARED_BYTES = 256 << 20  # Less is written here sooner than a worker could start.
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ def write_rows(plan: Plan, layout: Layout, folder: Path, workers: Workers) -> di
                     writer.write(*entry)
             receipts[name] += writer.receipts
 
+    if needed < _LEAST_SHARED_BYTES:
+        workers = InProcess()
     with progress("write", plan.rows, "rows") as advance:
         for rows, by_name in workers.map(SliceWriter(folder, layout, index), plan.slices):
             advance(rows)

@@ -49,7 +49,12 @@ class RangeWriter:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        os.close(self._file)
+        try:
+            # On Linux this starts the disk write now, beside other work, not at the last fsync.
+            for written in self.receipts if hasattr(os, "posix_fadvise") else ():
+                os.posix_fadvise(self._file, written.offset, written.size, os.POSIX_FADV_DONTNEED)
+        finally:
+            os.close(self._file)
 
 
 def combine(path: Path, size: int, receipts: Iterable[Written]) -> StoredFile:

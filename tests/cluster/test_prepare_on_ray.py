@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from pipeline.corpus.writing import _LEAST_SHARED_BYTES
 from tests.references import (
     encode,
     formatted,
@@ -64,6 +65,16 @@ def test_a_submitted_job_with_one_worker_gives_the_same_bytes(
     [summary] = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
     assert summary["engine"] == "ray"
     assert stored_bytes(tmp_path / "set") == stored_bytes(by_two_workers)
+
+
+def test_workers_write_a_large_dataset_in_place(cluster, job, codemill, tmp_path):
+    flags = [*job, "--format", "none", "--sliding-stride", 4]
+    assert codemill("prepare", *flags, "--output", tmp_path / "plain")[0] == 0
+    cluster.run("prepare", *flags, "--output", tmp_path / "set")
+    status, out, _ = codemill("inspect", tmp_path / "set", "--verify", "--json")
+    plain = json.loads((tmp_path / "plain_manifest.json").read_text())
+    assert (status, json.loads(out)["files"]) == (0, plain["files"])
+    assert sum(file["size"] for file in plain["files"].values()) > _LEAST_SHARED_BYTES
 
 
 def test_a_relative_output_under_a_job_is_refused(cluster, job):
