@@ -17,6 +17,15 @@ from pipeline.errors import UsageError, explain
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
+class _TextLoader(yaml.SafeLoader):
+    """Leaves values as text, as flags are. YAML would read `1:4` as 64, and `no` as false."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(":null")]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
 class Flags:
     """A command's parser. The values stay text until a settings model validates them."""
 
@@ -72,7 +81,8 @@ class Flags:
         """The values that were given, with the command line over the config file."""
         given = vars(self.parser.parse_intermixed_args(argv))
         config = self._read_config(Path(given.pop("config"))) if "config" in given else {}
-        return config | given
+        values = config | given
+        return values | {"json": str(values.get("json")).lower() in ("true", "yes", "on")}
 
     def build(self, model: type[Settings], values: Mapping[str, Any], **extra: Any) -> Settings:
         fields = {name: values[name] for name in model.model_fields if name in values}
@@ -86,7 +96,9 @@ class Flags:
             raw = path.read_bytes()
             text = raw.decode(json.detect_encoding(raw))
             entries = (
-                tomllib.loads(text) if path.suffix.lower() == ".toml" else yaml.safe_load(text)
+                tomllib.loads(text)
+                if path.suffix.lower() == ".toml"
+                else yaml.load(text, _TextLoader)
             )
         except OSError as error:
             raise UsageError(f"{path}: {error.strerror}") from None

@@ -66,6 +66,10 @@ def run_job(settings: GenerateSettings, connect: Connect) -> dict[str, Any]:
                 seconds = {"start": ready - started, "generate": time.perf_counter() - ready}
                 engine = backend.name
         samples.finish()
+    if tally.faults:
+        first = tally.faults[0]
+        where = f"{source}:{first.line}: {first.reason}"
+        log.error("%d of the prompts have no samples. The first is %s", len(tally.faults), where)
     return {
         "output": str(output),
         "model": settings.engine.model,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from jobs import generate
 from jobs.cli import COMMANDS
 from tests.references import write_jsonl
 
@@ -36,6 +37,12 @@ def test_flags_come_from_a_config_file_and_the_command_line_wins(
     assert status == 0 and "repeat factor" in out
     settings = json.loads((tmp_path / "set_manifest.json").read_text())["settings"]
     assert [settings[k] for k in ("seq_len", "sliding_stride", "mask_overlap")] == [9, 2, True]
+
+
+def test_yaml_values_mean_what_they_would_as_flags(tmp_path):
+    (tmp_path / "a.yaml").write_text("replicas: 1:4\nban: [no, 007]\njson: false\nseed:")
+    values = generate.make_flags().parse(["--config", str(tmp_path / "a.yaml")])
+    assert values == {"replicas": "1:4", "ban_words": ["no", "007"], "json": False}
 
 
 def test_a_misspelled_config_key_is_named(codemill, tmp_path):
