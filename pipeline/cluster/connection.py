@@ -85,6 +85,9 @@ def connected(address: str, *, for_data: bool = False) -> Iterator[str]:
 
         import ray
 
+        # Else a thread of Serve's that calls Ray after the shutdown starts a new one, with none of
+        # the settings above.
+        ray._private.auto_init_hook.enable_auto_connect = False
         own = {"include_dashboard": False} if address == LOCAL else {}
         if for_data and "RAY_BACKEND_LOG_LEVEL" not in os.environ:
             # Ray's C++ side prints, as an error, advice on how Ray Data itself starts actors.

@@ -75,6 +75,8 @@ def owning(app: str) -> Iterator[None]:
         yield
     finally:
         with suppress(ray.exceptions.RayError):  # The cluster may be what has ended.
+            if client := serve.context._get_global_client(raise_if_no_controller_running=False):
+                client.shutdown_cached_handles()  # Their threads would outlive the connection.
             ray.kill(owner)
 
 
