@@ -109,7 +109,7 @@ def main() -> None:
         for work, stride in {"discard overlong": None, "sliding windows": 200}.items():
             contenders: dict[str, Contender] = {
                 "codemill": partial(ours, stride=stride, **same),
-                "peer": partial(codegeex_design.run, eod=tokenizer.eod_id, stride=stride, **same),
+                "peer": partial(codegeex_design.run, eod=tokenizer.pad_id, stride=stride, **same),
             }
             us, our_start, them, their_start = compare(contenders, shard, tiny, flags.rounds)
             speeds = megabytes / (us - our_start), megabytes / (them - their_start)

@@ -8,7 +8,8 @@ _MARKS = {"loss": "loss", "context": "no loss", "padding": "padding"}
 
 
 def count_rows(summary: Summary) -> dict[str, Any]:
-    dropped = summary["dropped"]
+    dropped, splits = summary["dropped"], summary["splits"]
+    left, cuts = summary["dropped_tokens"], summary["split_words"]
     return {
         "dataset": summary["output"],
         "lines read": f"{summary['read']:,}",
@@ -18,8 +19,11 @@ def count_rows(summary: Summary) -> dict[str, Any]:
         "other files": f"{summary['other_files']:,} passed over" if summary["other_files"] else "",
         "formatting": listing(summary["formatting"]),
         "untagged": f"{summary['untagged']:,} in no known language" if summary["untagged"] else "",
-        "rows": f"{summary['rows']:,}",
+        "rows": f"{summary['rows']:,}" + (f" ({listing(splits)})" if splits else ""),
+        "classes": summary["classes"],
         "tokens": f"{summary['tokens']:,}",
+        "  left over": f"{left:,} did not fill a block" if left else "",
+        "split words": f"{cuts:,} rows had no word boundary to end at" if cuts else "",
         "padding": f"{summary['padding_share']:.1%} of the positions",
         "repeat factor": f"{summary['repeat_factor']:.2f} labels per code token",
     }
@@ -34,4 +38,6 @@ def row_text(row: dict[str, Any]) -> str:
         )
         if span["text"]:
             lines.append(span["text"])
+    if "label" in row:
+        lines.append(f"--- label: {row['label']} ---")
     return "\n".join(lines)

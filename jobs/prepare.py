@@ -1,4 +1,4 @@
-"""Format and tokenize JSONL shards into a Megatron mmap dataset."""
+"""Format and tokenize a corpus into a Megatron mmap dataset."""
 
 import sys
 from collections.abc import Sequence

@@ -11,17 +11,22 @@ LOG_INTERVAL_S = 10.0
 
 
 @contextmanager
-def progress(stage: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
-    """Yield a function that adds to the count of work done."""
+def progress(stage: str, total: int, unit: str) -> Iterator[Callable[..., None]]:
+    """Yield a function that adds to the count of work done, and may give a note to show."""
     if sys.stderr.isatty():
         with tqdm(desc=stage, total=total, unit=unit, unit_scale=unit == "B") as bar:
-            yield bar.update
+
+            def update(amount: int, note: str = "") -> None:
+                bar.set_postfix_str(note, refresh=False)
+                bar.update(amount)
+
+            yield update
         return
 
     done = 0
     started = reported = time.monotonic()
 
-    def advance(amount: int) -> None:
+    def advance(amount: int, note: str = "") -> None:
         nonlocal done, reported
         done += amount
         now = time.monotonic()
@@ -29,6 +34,6 @@ def progress(stage: str, total: int, unit: str) -> Iterator[Callable[[int], obje
             reported = now
             share = done / max(total, 1)
             line = f"{stage}: {share:.0%} ({done:,} of {total:,} {unit}) in {now - started:.0f} s"
-            print(line, file=sys.stderr, flush=True)
+            print(f"{line}, {note}" if note else line, file=sys.stderr, flush=True)
 
     yield advance

@@ -6,6 +6,7 @@ import pytest
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from jobs import cli
+from tests.references import write_jsonl
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -104,3 +105,18 @@ def codemill(monkeypatch, capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def make_dataset(codemill, tmp_path, tokenizer_dir):
+    """Prepares texts, unformatted, and gives the prefix. Their labels are 0 and 1 in turn."""
+
+    def make(texts, *flags):
+        records = [{"code": text, "label": index % 2} for index, text in enumerate(texts)]
+        shard, prefix = write_jsonl(tmp_path / "texts.jsonl", records), tmp_path / "set"
+        fixed = ["--output", prefix, "--tokenizer", tokenizer_dir, "--format", "none"]
+        status, _, messages = codemill("prepare", shard, *fixed, *flags)
+        assert status == 0, messages
+        return prefix
+
+    return make

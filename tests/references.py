@@ -33,8 +33,7 @@ def megatron_rows(prefix, key):
 
 
 def megatron_padded_rows(prefix):
-    columns = [megatron_rows(prefix, key) for key in ("input_ids", "attention_mask", "labels")]
-    return list(zip(*columns, strict=True))
+    return megatron_columns(prefix, "input_ids", "attention_mask", "labels")
 
 
 def formatted(code):
@@ -91,3 +90,55 @@ def endpoint_faults(inputs, function, text):
     wanted = {"def": function, "print": "print" in comment.lower()}
     faults = [word for word, forced in wanted.items() if has_word(text, word) != forced]
     return faults + ["uncut"] * (endpoint_cut(text) != text)
+
+
+def packed_rows(records, width, pad):
+    """The (ids, labels, positions) rows of (prompt, code) records: best fit, largest first."""
+    pieces = []
+    for prompt, code in records:
+        ids, labels = prompt + code, [-100] * len(prompt) + code
+        for at in range(0, len(ids), width):
+            pieces.append((ids[at : at + width], [-100, *labels[at + 1 : at + width]]))
+    rows = []
+    for ids, labels in sorted(pieces, key=lambda piece: -len(piece[0])):
+        fitting = [row for row in rows if len(row[0]) + len(ids) <= width]
+        if not fitting:
+            rows.append(([], [], []))
+        row = max(fitting or rows[-1:], key=lambda row: len(row[0]))
+        for column, values in zip(row, (ids, labels, range(len(ids))), strict=True):
+            column.extend(values)
+    fills = (pad, -100, 0)
+    return [tuple(c + [f] * (width - len(c)) for c, f in zip(r, fills, strict=True)) for r in rows]
+
+
+def labelled_row(ids, label, width, pad):
+    ids = ids[-width:]
+    gap = width - len(ids)
+    return ids + [pad] * gap, [1] * len(ids) + [0] * gap, [len(ids)], [label]
+
+
+def block_rows(stream, width):
+    return [(stream[at : at + width],) for at in range(0, len(stream) - width + 1, width)]
+
+
+def eval_block_rows(stream, width, pad, starts_word, ends_line):
+    """The (ids, mask) rows, and how many of them had no boundary to end at."""
+    rows, forced = [], 0
+    while stream:
+        size = min(len(stream), width)
+        if size == width:
+            for size in range(width - 1, -1, -1):
+                if starts_word(stream[size]):
+                    break
+                if ends_line(stream[size]):
+                    size += 1
+                    break
+            forced += size == 0
+            size = size or width
+        rows.append(labelled_row(stream[:size], 0, width, pad)[:2])
+        stream = stream[size:]
+    return rows, forced
+
+
+def megatron_columns(prefix, *keys):
+    return list(zip(*(megatron_rows(prefix, key) for key in keys), strict=True))

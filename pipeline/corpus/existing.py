@@ -5,7 +5,7 @@ from typing import Any
 
 from pipeline.corpus.settings import PrepareSettings
 from pipeline.corpus.workspace import Workspace
-from pipeline.dataset.manifest import Manifest, Prefix
+from pipeline.dataset.manifest import ROW_KEYS, SPLITS, Manifest, Prefix, pair_name
 from pipeline.errors import InputError
 
 _HINT = "pass --overwrite to replace it, or pick another --output"
@@ -27,7 +27,7 @@ def find_same_dataset(
     if difference := next(_differences(manifest, settings, provenance), None):
         raise InputError(f"{prefix} holds a different dataset: {difference}; {_HINT}")
     try:
-        manifest.check_files(prefix, checksums=False)
+        manifest.check_files(prefix)
     except InputError as error:
         raise InputError(f"{error}; {_HINT}") from None
     return manifest
@@ -39,8 +39,10 @@ def refuse_foreign_files(workspace: Workspace, settings: PrepareSettings) -> Non
     if settings.overwrite or prefix.manifest.exists():
         return
     fields = [settings.text_field] if settings.text_field else ["code", "content", "text"]
-    keys = ["input_ids", "attention_mask", "labels", *(f"{field}_document" for field in fields)]
-    names = {f"{key}.{kind}" for key in keys for kind in ("bin", "idx")}
+    keys = [*ROW_KEYS, *(f"{field}_document" for field in fields)]
+    splits = SPLITS if settings.split else [None]
+    stems = [pair_name(split, key) for split in splits for key in keys]
+    names = {f"{stem}.{kind}" for stem in stems for kind in ("bin", "idx")}
     names.add("tokenizer/tokenizer.json")
     for name in sorted(names.difference(workspace.claimed())):
         if prefix.file(name).exists():
@@ -59,7 +61,7 @@ def _differences(
 ) -> Iterator[str]:
     for name, value in settings.of_dataset().items():
         if (stored := manifest.settings.get(name)) != value:
-            yield f"its --{name.replace('_', '-')} is {stored}, not {value}"
+            yield f"its --{name.replace('_', '-')} is {stored!s:.60}, not {value!s:.60}"
     if manifest.tokenizer != provenance["tokenizer"]:
         yield f"its tokenizer ({manifest.settings.get('tokenizer')}) is not this one"
     if manifest.formatter != provenance["formatter"]:

@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pipeline.corpus.layouts.plan import Plans
 from pipeline.corpus.parts import Part
-from pipeline.corpus.planning import Plan
 from pipeline.corpus.settings import PrepareSettings
-from pipeline.corpus.texts import DEFAULT_FIELD
 from pipeline.corpus.units import Unit
 from pipeline.corpus.workspace import Workspace
 from pipeline.dataset.manifest import Counts
@@ -22,20 +21,32 @@ log = logging.getLogger(__name__)
 def main_text_field(parts: Sequence[Part]) -> str:
     """The field that most records took their text from. It names the `documents` files."""
     fields = _total(parts, "text_fields")
-    return max(fields, key=fields.__getitem__, default=DEFAULT_FIELD)
+    return max(fields, key=fields.__getitem__, default="code")
 
 
-def count_fates(parts: Sequence[Part], plan: Plan, other_files: int) -> Counts:
-    dropped = _total(parts, "dropped") | ({"overlong": plan.overlong} if plan.overlong else {})
+def count_fates(
+    parts: Sequence[Part], plans: Plans, settings: PrepareSettings, other_files: int
+) -> Counts:
+    def planned(name: str) -> int:
+        return sum(getattr(plan, name) for plan in plans.values())
+
+    dropped = _total(parts, "dropped")
+    if planned("overlong"):
+        dropped["overlong"] = planned("overlong")
+    classes = len(settings.labels) or max(part.summary.classes for part in parts)
     counts = Counts(
         read=sum(part.summary.read for part in parts),
-        kept=plan.kept,
+        kept=planned("kept"),
         dropped=dropped,
         rejected=sum(part.summary.rejected for part in parts),
-        rows=plan.rows,
-        tokens=plan.tokens,
-        padding_share=round(plan.padding / max(plan.elements, 1), 6),
-        repeat_factor=round(plan.labelled / max(plan.code_tokens, 1), 6),
+        rows=planned("rows"),
+        splits={split: plan.rows for split, plan in plans.items() if split},
+        classes=classes if settings.layout == "labelled" else None,
+        tokens=planned("tokens"),
+        padding_share=round(planned("padding") / max(planned("elements"), 1), 6),
+        repeat_factor=round(planned("labelled") / max(planned("code_tokens"), 1), 6),
+        dropped_tokens=planned("dropped_tokens"),
+        split_words=planned("split_words"),
         formatting=_total(parts, "formatting"),
         text_fields=_total(parts, "text_fields"),
         untagged=sum(part.summary.untagged for part in parts),
@@ -54,8 +65,8 @@ def write_rejects(units: Sequence[Unit], parts: Sequence[Part], workspace: Works
 def check_fates(counts: Counts, settings: PrepareSettings, workspace: Workspace) -> None:
     """Raise, and say which flag lets the job go on, unless the counts make a dataset."""
     for field, records in counts.text_fields.items():
-        if field != (settings.text_field or DEFAULT_FIELD):
-            log.info("%d records have no `%s`; their `%s` is used", records, DEFAULT_FIELD, field)
+        if field != (usual := settings.main_field):
+            log.info("%d records have no `%s`; their `%s` is used", records, usual, field)
     too_many = counts.rejected / max(counts.read, 1) > settings.max_reject_rate
     listing, sample = workspace.prefix.rejects, ""
     if counts.rejected:
@@ -69,7 +80,7 @@ def check_fates(counts: Counts, settings: PrepareSettings, workspace: Workspace)
             f"{counts.rejected:,} of {counts.read:,} lines are malformed, and listed in {listing}. "
             f"The first is {first['file']}:{first['line']}: {first['reason']}"
         )
-        if first["reason"].startswith(f"no `{settings.text_field or DEFAULT_FIELD}`"):
+        if first["reason"].startswith(f"no `{settings.main_field}`"):
             sample += "; --text-field names the field that holds the text"
 
     if too_many:
@@ -82,10 +93,14 @@ def check_fates(counts: Counts, settings: PrepareSettings, workspace: Workspace)
         hint = "check the inputs and --text-field"
         if "overlong" in counts.dropped:
             hint = "raise --seq-len, or leave out --discard-overlong"
+        elif counts.dropped_tokens:
+            hint = f"{counts.dropped_tokens:,} tokens do not fill a block, so lower --seq-len"
         fates = ", ".join([f"{counts.read:,} lines read", *causes])
         raise InputError(f"no row is left ({fates}); {hint}. {sample}".rstrip(". "))
     if sample:
         log.warning("%s", sample)
+    for split in (split for split, rows in counts.splits.items() if not rows):
+        log.warning("the %s split has no row; a larger share in --split may give it some", split)
 
 
 def _rejects(units: Sequence[Unit], parts: Sequence[Part]) -> Iterator[dict[str, Any]]:

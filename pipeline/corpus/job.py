@@ -11,21 +11,22 @@ from typing import Any
 
 from pipeline.corpus import existing, fates
 from pipeline.corpus.formatting import formatter_version
-from pipeline.corpus.layouts import make_layout
+from pipeline.corpus.layouts.choice import make_layout
+from pipeline.corpus.layouts.plan import Plans
 from pipeline.corpus.parts import PART_VERSION, Part, PartSummary
-from pipeline.corpus.planning import make_plan
 from pipeline.corpus.settings import PrepareSettings
 from pipeline.corpus.tokenizing import UnitTokenizer
 from pipeline.corpus.units import PACES, Unit, make_units
 from pipeline.corpus.workers import Workers
 from pipeline.corpus.workspace import Workspace
 from pipeline.corpus.writing import write_rows
-from pipeline.dataset.manifest import Manifest, Prefix, StoredFile, TokenizerFacts
+from pipeline.dataset.manifest import SPLITS, Manifest, Prefix, StoredFile, TokenizerFacts
 from pipeline.errors import InputError
 from pipeline.progress import progress
 from pipeline.records.shards import Shard, find_shards
 from pipeline.storage import local_path
-from pipeline.tokenizer.loading import load_tokenizer
+from pipeline.tokenizer import closed, codexglue
+from pipeline.tokenizer.loading import CorpusTokenizer, load_tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +38,16 @@ def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
     """Make the dataset, or find it already made, and return the summary."""
     clock = _StageClock()
     workspace = Workspace(Prefix(local_path(settings.output)))
-    shards, other_files = find_shards(settings.inputs, workspace.owns)
-    tokenizer = load_tokenizer(settings.tokenizer)
+    search = settings.search(workspace.owns, one_subset=settings.is_codexglue)
+    shards, other_files = find_shards(settings.inputs, search)
+    tokenizer = _load_tokenizer(settings)
+    if closed.is_closed(tokenizer.backend):
+        settings = settings.model_copy(update={"format": "none"})
     facts = TokenizerFacts(
-        fingerprint=tokenizer.fingerprint, vocab_size=tokenizer.vocab_size, eod_id=tokenizer.eod_id
+        fingerprint=tokenizer.fingerprint,
+        vocab_size=tokenizer.vocab_size,
+        eod_id=tokenizer.eod_id,
+        pad_id=tokenizer.pad_id,
     )
     formatter = formatter_version(settings.format)
     provenance: dict[str, Any] = {
@@ -77,14 +84,21 @@ def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
         parts = [Part(workspace.part(unit.name)) for unit in units]
         for part in parts:
             _check_whole(part.summary, settings)
-        layout = make_layout(settings, facts, settings.text_field or fates.main_text_field(parts))
-        plan = make_plan(parts, layout)
-        counts = fates.count_fates(parts, plan, other_files)
+        field = settings.text_field or fates.main_text_field(parts)
+        layout = make_layout(settings, tokenizer, field)
+        plans: Plans = {
+            SPLITS[index] if settings.split else None: layout.plan(
+                [p.sections[index] for p in parts]
+            )
+            for index, share in enumerate(settings.split or [1])
+            if share
+        }
+        counts = fates.count_fates(parts, plans, settings, other_files)
         fates.write_rejects(units, parts, workspace)
         fates.check_fates(counts, settings, workspace)
         clock.lap("plan")
 
-        files = write_rows(plan, layout, workspace.staged, workers)
+        files = write_rows(plans, layout, workspace.staged, workers)
         clock.lap("write")
 
         for path in sorted(workspace.tokenizer.iterdir()):
@@ -93,6 +107,16 @@ def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
         workspace.publish(manifest, existing.replaced_files(workspace.prefix))
         clock.lap("publish")
     return _summary(workspace.prefix, manifest, workers.engine, clock, len(units), len(done))
+
+
+def _load_tokenizer(settings: PrepareSettings) -> CorpusTokenizer:
+    tokenizer = load_tokenizer(settings.tokenizer)
+    if not settings.is_codexglue:
+        return tokenizer
+    if closed.is_closed(tokenizer.backend):
+        raise InputError(f"--layout {settings.layout} adds tokens, and this vocabulary is closed")
+    literals = local_path(settings.literals) if settings.literals else None
+    return codexglue.with_special_tokens(tokenizer, literals)
 
 
 def _tokenize(
@@ -123,7 +147,7 @@ def _check_whole(summary: PartSummary, settings: PrepareSettings) -> None:
 
 def _check_unchanged(shards: Sequence[Shard]) -> None:
     for shard in shards:
-        if Shard.at(Path(shard.path)) != shard:
+        if Shard.at(Path(shard.path), shard.kind) != shard:
             raise InputError(f"{shard.path} changed while it was being read; run the job again")
 
 

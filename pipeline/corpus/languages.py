@@ -64,6 +64,10 @@ _SPELLINGS = {
     "visual basic": "vb visual-basic",
 }
 _ALIASES = {alias: name for name, aliases in _SPELLINGS.items() for alias in aliases.split()}
+# What a folder of source files is searched for. Markdown is prose.
+SOURCE_SUFFIXES = frozenset(
+    f".{name}" for name in (*_ALIASES, *TAGS) if name not in ("md", "markdown")
+)
 
 
 def canonical(name: str) -> str:

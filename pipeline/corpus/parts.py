@@ -1,12 +1,16 @@
 """A part: one unit's unpadded tokens, with what became of each of its lines.
 
-The file is the tokens, each record's two lengths, the rejects as JSON lines, the summary as JSON,
-and last the summary's size. Parts live only until their dataset is published.
+The file has a section for each split: its tokens, then each record's two lengths and its label.
+The rejects follow as JSON lines, then the summary as JSON, and last the summary's size. Parts live
+only until their dataset is published.
 """
 
 import json
 import os
-from collections.abc import Iterator
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -14,37 +18,45 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-PART_VERSION = 1  # In every part's name. Raise it when the same input would give other bytes.
-_LENGTH_DTYPE = np.dtype("<u4")
+PART_VERSION = 2  # In every part's name. Raise it when the same input would give other bytes.
+_RECORD_DTYPE = np.dtype(("<u4", 3))
 _FOOTER_BYTES = 8
 
 
 class Reject(NamedTuple):
     span: int  # In the unit.
-    line: int  # In the span, from 1.
+    line: int  # As `RecordReader` numbers it.
     reason: str
 
 
-class Lengths(NamedTuple):
-    """Tokens per record. The code's count includes the EOD."""
+class Records(NamedTuple):
+    """Tokens per record, and its class. The code's count includes the EOD."""
 
     prompt: NDArray[np.int64]
     code: NDArray[np.int64]
+    label: NDArray[np.int64]
+
+    @classmethod
+    def of_lengths(cls, code: NDArray[np.int64]) -> "Records":
+        return cls(np.zeros_like(code), code, np.zeros_like(code))
+
+    @classmethod
+    def join(cls, runs: Sequence["Records"]) -> "Records":
+        return cls(*(np.concatenate(column) for column in zip(*runs, strict=True)))
 
     @property
     def total(self) -> NDArray[np.int64]:
         return self.prompt + self.code
 
-    def of(self, records: Any) -> "Lengths":
-        return Lengths(self.prompt[records], self.code[records])
+    def of(self, which: Any) -> "Records":
+        return Records(*(column[which] for column in self))
 
 
 class PartSummary(BaseModel):
     """All that a worker tells the driver about a unit."""
 
     token_dtype: str
-    tokens: int = 0
-    records: int = 0
+    sections: list[tuple[int, int]] = []  # Tokens and records, by split.
     lines_per_span: list[int] = []  # Blank lines too: these give the line numbers in later spans.
     read: int = 0
     rejected: int = 0
@@ -52,19 +64,68 @@ class PartSummary(BaseModel):
     formatting: dict[str, int] = {}
     text_fields: dict[str, int] = {}
     untagged: int = 0
+    classes: int = 0  # One more than the largest label.
     cut_short: str | None = None
     fallback: str | None = None  # Why the fast encoder was given up.
 
 
-def append_index(
-    file: BinaryIO, lengths: list[NDArray[np.int64]], rejects: list[Reject], summary: PartSummary
-) -> None:
-    """Finish a part whose tokens are already in `file`. Each of `lengths` is [records, 2]."""
-    for pairs in lengths:
-        file.write(pairs.astype(_LENGTH_DTYPE).tobytes())
-    file.writelines(json.dumps(reject).encode() + b"\n" for reject in rejects)
-    size = file.write(summary.model_dump_json().encode())
-    file.write(size.to_bytes(_FOOTER_BYTES, "little"))
+class PartWriter:
+    """Tokens go to disk as they come. Those of the later splits wait in nameless files."""
+
+    def __init__(self, file: BinaryIO, splits: int, folder: Path) -> None:
+        self._file = file
+        spools = [tempfile.TemporaryFile(dir=folder) for _ in range(splits - 1)]  # noqa: SIM115
+        self._token_files: list[Any] = [file, *spools]
+        self._records: list[list[Records]] = [[] for _ in range(splits)]
+
+    def add(self, tokens: NDArray[Any], records: Records, splits: NDArray[np.int64]) -> None:
+        for split, file in enumerate(self._token_files):
+            mine = splits == split
+            file.write((tokens if mine.all() else tokens[np.repeat(mine, records.total)]).data)
+            self._records[split].append(records.of(mine))
+
+    def finish(self, rejects: list[Reject], summary: PartSummary) -> None:
+        for tokens, runs in zip(self._token_files, self._records, strict=True):
+            if tokens is not self._file:
+                with tokens:
+                    tokens.seek(0)
+                    shutil.copyfileobj(tokens, self._file)
+            for run in runs:
+                self._file.write(np.stack(run, axis=1).astype(_RECORD_DTYPE.base).tobytes())
+            counts = sum(int(run.total.sum()) for run in runs), sum(len(run.code) for run in runs)
+            summary.sections.append(counts)
+        summary.rejected = len(rejects)
+        self._file.writelines(json.dumps(reject).encode() + b"\n" for reject in sorted(rejects))
+        size = self._file.write(json.dumps(summary.model_dump()).encode())
+        self._file.write(size.to_bytes(_FOOTER_BYTES, "little"))
+
+
+@dataclass(frozen=True)
+class Section:
+    """The records of one part that belong to one split."""
+
+    path: Path
+    offset: int
+    token_dtype: str
+    token_count: int
+    record_count: int
+
+    @property
+    def end(self) -> int:
+        return self._records_at + self.record_count * _RECORD_DTYPE.itemsize
+
+    @property
+    def _records_at(self) -> int:
+        return self.offset + self.token_count * np.dtype(self.token_dtype).itemsize
+
+    def tokens(self) -> NDArray[Any]:
+        return np.asarray(
+            np.memmap(self.path, self.token_dtype, "r", self.offset, self.token_count)
+        )
+
+    def records(self) -> Records:
+        rows = np.fromfile(self.path, _RECORD_DTYPE, self.record_count, offset=self._records_at)
+        return Records(*rows.astype(np.int64).reshape(-1, 3).T)
 
 
 class Part:
@@ -74,21 +135,14 @@ class Part:
             file.seek(-_FOOTER_BYTES, os.SEEK_END)
             size = int.from_bytes(file.read(), "little")
             file.seek(-_FOOTER_BYTES - size, os.SEEK_END)
-            self.summary = PartSummary.model_validate_json(file.read(size))
-        self._lengths_at = self.summary.tokens * np.dtype(self.summary.token_dtype).itemsize
-
-    def tokens(self) -> NDArray[Any]:
-        return np.asarray(
-            np.memmap(self.path, self.summary.token_dtype, "r", 0, self.summary.tokens)
-        )
-
-    def lengths(self) -> Lengths:
-        count = 2 * self.summary.records
-        pairs = np.fromfile(self.path, _LENGTH_DTYPE, count, offset=self._lengths_at)
-        return Lengths(*pairs.astype(np.int64).reshape(-1, 2).T)
+            self.summary = PartSummary.model_validate(json.loads(file.read(size)))
+        self.sections: list[Section] = []
+        for counts in self.summary.sections:
+            offset = self.sections[-1].end if self.sections else 0
+            self.sections.append(Section(path, offset, self.summary.token_dtype, *counts))
 
     def rejects(self) -> Iterator[Reject]:
         with self.path.open("rb") as file:
-            file.seek(self._lengths_at + 2 * self.summary.records * _LENGTH_DTYPE.itemsize)
+            file.seek(self.sections[-1].end)
             for _ in range(self.summary.rejected):
                 yield Reject(*json.loads(file.readline()))

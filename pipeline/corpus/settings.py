@@ -1,52 +1,119 @@
 """The settings of `prepare`. Its flags are derived from these fields."""
 
-from typing import Any, Literal, Self
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
-from pipeline.corpus.languages import TAGS, canonical
+from pipeline.corpus.languages import SOURCE_SUFFIXES, TAGS, canonical
+from pipeline.dataset.manifest import SPLITS
+from pipeline.records.shards import Search
+from pipeline.tokenizer import rook
 
-_RECORD_FIELDS = {"format", "mode", "language", "tag_language", "text_field"}
+_RECORD_FIELDS = {
+    "format",
+    "mode",
+    "language",
+    "tag_language",
+    "text_field",
+    "preset",
+    "labels",
+    "split",
+}
 _LAYOUT_FIELDS = {"layout", "seq_len", "sliding_stride", "discard_overlong", "mask_overlap"}
+_CODEXGLUE_LAYOUTS = ("blocks", "eval-blocks")
 
 
-class PrepareSettings(BaseModel, frozen=True, extra="forbid"):
-    inputs: tuple[str, ...] = Field(
-        min_length=1, description="JSONL shards (plain, gzip or zstd), folders or globs"
+def _by_commas(value: Any) -> Any:
+    if not isinstance(value, str | list | tuple):
+        return value
+    items = [value] if isinstance(value, str) else value
+    pieces = (item.split(",") if isinstance(item, str) else [item] for item in items)
+    return [item.strip() if isinstance(item, str) else item for piece in pieces for item in piece]
+
+
+class InputSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """Where a corpus's records come from."""
+
+    inputs: tuple[str, ...] = Field(min_length=1, description="shards, folders or globs")
+    input_format: Literal["auto", "jsonl", "parquet", "csv", "text", "pickle", "source"] = Field(
+        "auto", description="`auto` goes by suffix, and in a folder by the kind with the most bytes"
     )
-    output: str = Field(min_length=1, description="the prefix of the dataset's files")
-    tokenizer: str = Field(
-        min_length=1,
-        description="a hub name, a folder, a tokenizer.json, `codegen` or `codegeex`",
-    )
-    layout: Literal["padded", "documents"] = Field(
-        "padded", description="CodeGeeX's fixed rows, or Megatron's one sequence per document"
-    )
-    format: Literal["black", "none"] = Field("black", description="how to format Python code")
-    mode: Literal["pretrain", "prompt", "finetune"] = Field(
-        "pretrain", description="`prompt` (or `finetune`) puts each record's prompt before its code"
-    )
-    language: str | None = Field(None, description="the language of every record; adds its tag")
-    tag_language: bool = Field(False, description="add the tag of each record's own language")
     text_field: str | None = Field(
         None,
         pattern=r"^[^/\x00]+$",
         description="the field with the text (default: code, else content or text)",
     )
-    seq_len: int = Field(2048, ge=1, le=1 << 24, description="a row holds this many tokens plus 1")
+    subset: Literal["train", "dev", "test"] | None = Field(
+        None, description="from a folder, take only the files of this name"
+    )
+    languages: Annotated[tuple[str, ...], BeforeValidator(_by_commas)] = Field(
+        (), description="from a folder, take only these subfolders, such as python,java"
+    )
+    max_reject_rate: float = Field(
+        0.01, ge=0, le=1, description="fail if more than this share of the lines is malformed"
+    )
+
+    def search(self, is_output: Callable[[Path], bool], one_subset: bool = False) -> Search:
+        kind = None if self.input_format == "auto" else self.input_format
+        return Search(SOURCE_SUFFIXES, kind, self.subset, one_subset, self.languages, is_output)
+
+
+class PrepareSettings(InputSettings, frozen=True):
+    output: str = Field(min_length=1, description="the prefix of the dataset's files")
+    tokenizer: str = Field(
+        min_length=1,
+        description="a hub name, a folder, a tokenizer.json, `codegen` or `codegeex`",
+    )
+    preset: Literal["rook-clf", "rook-lm", "rook-lm-cot"] | None = Field(
+        None, description="read ROOK's chess data, with that task's tokenizer, layout and length"
+    )
+    layout: Literal["padded", "labelled", "documents", "packed", "blocks", "eval-blocks"] = Field(
+        "padded", description="how records become rows"
+    )
+    format: Literal["black", "none"] = Field(
+        "black", description="how to format Python; `labelled` and the blocks default to none"
+    )
+    mode: Literal["pretrain", "prompt", "finetune"] = Field(
+        "pretrain", description="`prompt` (or `finetune`) puts each record's prompt before its code"
+    )
+    language: str | None = Field(None, description="the language of every record; adds its tag")
+    tag_language: bool = Field(False, description="add the tag of each record's own language")
+    seq_len: int = Field(
+        2048, ge=1, le=1 << 24, description="tokens per row; `padded` and `packed` hold one more"
+    )
     sliding_stride: int = Field(
         200, ge=1, description="tokens between an overlong record's windows"
     )
     discard_overlong: bool = Field(False, description="drop records that do not fit one row")
     mask_overlap: bool = Field(False, description="label each token in one window only")
-    num_workers: int = Field(0, ge=0, description="the most workers to use; 0 means all CPUs")
-    max_reject_rate: float = Field(
-        0.01, ge=0, le=1, description="fail if more than this share of the lines is malformed"
+    labels: tuple[str, ...] = Field(
+        (), description="the class names of `labelled`: a,b,c, or a file with one on each line"
     )
+    literals: str | None = Field(None, description="CodeXGLUE's literals.json, for the blocks")
+    split: Annotated[tuple[Annotated[float, Field(ge=0)], ...], BeforeValidator(_by_commas)] = (
+        Field((), description="the shares of train, valid and test, such as 98,1,1")
+    )
+    num_workers: int = Field(0, ge=0, description="the most workers to use; 0 means all CPUs")
     allow_truncated: bool = Field(
         False, description="keep the whole lines of an archive that is cut short"
     )
     overwrite: bool = Field(False, description="replace a different dataset at the same prefix")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_that_follow(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        if (task := str(given.get("preset")).removeprefix("rook-")) in rook.TOKENS:
+            layout, length = ("labelled", 0) if task == "clf" else ("padded", -1)
+            defaults = {"layout": layout, "seq_len": rook.TOKENS[task] + length, "format": "none"}
+            labels = {"labels": rook.actions()} if task == "clf" else {"discard_overlong": True}
+            return {"tokenizer": given["preset"], **defaults, **labels, **given}
+        unformatted = given.get("layout") in ("labelled", *_CODEXGLUE_LAYOUTS)
+        return {"format": "none", **given} if unformatted else given
 
     @field_validator("mode")
     @classmethod
@@ -67,20 +134,67 @@ class PrepareSettings(BaseModel, frozen=True, extra="forbid"):
             raise ValueError(f"this is a prefix for file names, such as {output}train")
         return output
 
+    @field_validator("labels")
+    @classmethod
+    def _listed_or_in_a_file(cls, labels: tuple[str, ...]) -> tuple[str, ...]:
+        if len(labels) == 1 and "," in labels[0]:
+            labels = tuple(_by_commas(labels))
+        elif len(labels) == 1:
+            data = Path(labels[0]).expanduser().read_bytes()
+            lines = data.decode(json.detect_encoding(data)).splitlines()
+            labels = tuple(filter(None, map(str.strip, lines)))
+        if len(set(labels)) != len(labels) or "" in labels:
+            raise ValueError("a name is empty, or is there twice")
+        return labels
+
+    @field_validator("split")
+    @classmethod
+    def _shares(cls, split: tuple[float, ...]) -> tuple[float, ...]:
+        if split and not (2 <= len(split) <= len(SPLITS) and split[0]):
+            raise ValueError("expected two or three shares, such as 98,1,1, the first above 0")
+        return split
+
     @model_validator(mode="after")
-    def _windows_overlap(self) -> Self:
+    def _fits_the_layout(self) -> Self:
         windows = self.layout == "padded" and not self.discard_overlong
         if windows and self.sliding_stride > self.seq_len:
             raise ValueError(
                 f"--sliding-stride {self.sliding_stride} would lose tokens or targets between "
                 f"rows of {self.seq_len + 1}; use at most {self.seq_len}, or --discard-overlong"
             )
+        misfits = {
+            "--labels": self.labels and self.layout != "labelled",
+            "--literals": self.literals and not self.is_codexglue,
+            "--format black": self.format == "black" and self.is_codexglue,
+            "--discard-overlong": self.discard_overlong and self.is_codexglue,
+            "--mode prompt": self.mode == "prompt" and not self.appends_eod,
+            f"--preset {self.preset}": self.preset and self.is_codexglue,
+        }
+        if flag := next((flag for flag, misfit in misfits.items() if misfit), None):
+            raise ValueError(f"{flag} does not go with --layout {self.layout}")
         return self
+
+    @property
+    def is_codexglue(self) -> bool:
+        return self.layout in _CODEXGLUE_LAYOUTS
+
+    @property
+    def appends_eod(self) -> bool:
+        return not (self.is_codexglue or self.layout == "labelled")
+
+    @property
+    def main_field(self) -> str:
+        return self.text_field or ("prompt" if self.layout == "labelled" else "code")
+
+    @property
+    def rook_task(self) -> str | None:
+        return self.preset and self.preset.removeprefix("rook-")
 
     def of_parts(self) -> dict[str, Any]:
         """The settings that a part's bytes depend on."""
-        return self.model_dump(include=_RECORD_FIELDS)
+        kind = {"codexglue": self.is_codexglue, "eod": self.appends_eod}
+        return self.model_dump(mode="json", include=_RECORD_FIELDS) | kind
 
     def of_dataset(self) -> dict[str, Any]:
         """The settings that a dataset's bytes depend on."""
-        return self.model_dump(include=_RECORD_FIELDS | _LAYOUT_FIELDS)
+        return self.model_dump(mode="json", include=_RECORD_FIELDS | _LAYOUT_FIELDS)

@@ -1,28 +1,62 @@
 """One record to the two texts that are tokenized: pick the fields, format, tag."""
 
-from typing import Any
+import hashlib
+import re
+from bisect import bisect_right
+from itertools import accumulate
+from typing import Any, NamedTuple
 
+from pipeline.corpus import chess
 from pipeline.corpus.formatting import BlackFormatter, continues_prompt
 from pipeline.corpus.languages import PYTHON, TAGS, language_of
 from pipeline.corpus.parts import PartSummary
 from pipeline.corpus.settings import PrepareSettings
-from pipeline.records.parsing import text_field
+from pipeline.records.parsing import MalformedError, text_field
+from pipeline.tokenizer import codexglue
 
-DEFAULT_FIELD = "code"
-_FALLBACK_FIELDS = ("content", "text")
+_TEXT_FIELDS = ("code", "content", "text")
+_REPOSITORY_FIELDS = (
+    "repo",
+    "repo_name",
+    "repository",
+    "repository_name",
+    "max_stars_repo_name",
+    "nwo",
+)
+_LANGUAGE_FIELDS = ("language", "lang", "path")
+_MOST_CLASSES = 1 << 20
+
+
+class Texts(NamedTuple):
+    prompt: str
+    code: str
+    label: int = 0
+    split: int = 0
 
 
 class TextMaker:
     def __init__(self, settings: PrepareSettings) -> None:
         self._settings = settings
         self._black = BlackFormatter() if settings.format == "black" else None
+        self._labels = {name: index for index, name in enumerate(settings.labels)}
+        self._split_ends = [end / sum(settings.split) for end in accumulate(settings.split)][:-1]
+        self.field = settings.main_field
+        self.fields = {self.field, "prompt", "label", *_TEXT_FIELDS, *chess.FIELDS}
+        self.fields.update(_LANGUAGE_FIELDS, _REPOSITORY_FIELDS)
 
-    def __call__(self, record: dict[str, Any], summary: PartSummary) -> tuple[str, str] | None:
-        """Return (prompt, code), or None for a drop, and count what happened in `summary`."""
+    def __call__(self, record: dict[str, Any], summary: PartSummary) -> Texts | None:
+        """Return the texts, or None for a drop, and count what happened in `summary`."""
         settings = self._settings
-        field = settings.text_field or _find_field(record)
+        if settings.rook_task:
+            position, rest, label = chess.read_example(record, self.field, settings.rook_task)
+            pair = (position, rest) if settings.mode == "prompt" else ("", position + rest)
+            return Texts(*pair, label, self._split({}, position))
+
+        field = settings.text_field or find_field(record, self.field)
         code = text_field(record, field)
         prompt = text_field(record, "prompt") if settings.mode == "prompt" else ""
+        label = self._label(record) if settings.layout == "labelled" else 0
+        split = self._split(record, prompt + code) if self._split_ends else 0
         _count(summary.text_fields, field)
 
         language = settings.language
@@ -36,23 +70,49 @@ class TextMaker:
             else:
                 code, outcome = self._black(code)
             _count(summary.formatting, outcome)
-        if not code:
+        if not code or (settings.is_codexglue and code.isspace()):
             _count(summary.dropped, "empty")
             return None
 
-        if settings.language or settings.tag_language:
+        if settings.is_codexglue:
+            code = codexglue.wrap(code)
+        elif settings.layout != "labelled" and (settings.language or settings.tag_language):
             if tag := TAGS.get(language or ""):
                 code = f"{tag}\n{code}"
             else:
                 summary.untagged += 1
-        return prompt, code
+        return Texts(prompt, code, label, split)
+
+    def _label(self, record: dict[str, Any]) -> int:
+        value = record.get("label")
+        if isinstance(value, str | int) and (name := str(value).strip()) in self._labels:
+            return self._labels[name]
+        if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,9}(\.0*)?\s*", value):
+            value = float(value)
+        limit = len(self._labels) or _MOST_CLASSES
+        if isinstance(value, int | float) and 0 <= value < limit and value == int(value):
+            return int(value)
+        if value is None:
+            raise MalformedError("no `label` field, or it is null")
+        raise MalformedError(
+            f"`label` is {value!a:.60}, which is neither an integer from 0 to {limit - 1} "
+            "nor a name in --labels"
+        )
+
+    def _split(self, record: dict[str, Any], text: str) -> int:
+        """By the repository, or else the text as it was read, so that copies stay together."""
+        names = (record.get(field) for field in _REPOSITORY_FIELDS)
+        key = next((str(n) for n in names if isinstance(n, str | int) and n != ""), text)
+        digest = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
+        return bisect_right(self._split_ends, int.from_bytes(digest[:6]) / (1 << 48))
 
 
-def _find_field(record: dict[str, Any]) -> str:
-    if DEFAULT_FIELD in record:
-        return DEFAULT_FIELD
-    present = [field for field in _FALLBACK_FIELDS if field in record]
-    return present[0] if len(present) == 1 else DEFAULT_FIELD
+def find_field(record: dict[str, Any], usual: str) -> str:
+    """The usual field, or without it the only one of the other common names that is there."""
+    if usual in record:
+        return usual
+    present = [field for field in _TEXT_FIELDS if field in record]
+    return present[0] if len(present) == 1 else usual
 
 
 def _count(counts: dict[str, int], name: str) -> None:

@@ -6,14 +6,13 @@ Units follow from the inputs and the settings, never from the number of workers.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
-from pathlib import PurePath
 from typing import Any
 
 from pipeline.records.decoding import open_decoded
-from pipeline.records.shards import COMPRESSED_SUFFIXES, Shard
+from pipeline.records.shards import Shard
+from pipeline.records.tables import count_row_groups
 from pipeline.storage import fingerprint
 
-_USUAL_COMPRESSION = 4
 _OPEN_COST_BYTES = 16 << 10  # What a shard counts for at least, however small it is.
 
 
@@ -63,7 +62,7 @@ class Unit:
 
 def make_units(shards: Sequence[Shard], pace: Pace, recipe: Any) -> list[Unit]:
     """Split large shards and group small ones. `recipe` is all else that shapes a part."""
-    unit_bytes = pace.unit_bytes(sum(map(_decoded_size, shards)))
+    unit_bytes = pace.unit_bytes(sum(shard.decoded_size for shard in shards))
     groups: list[list[Span]] = []
     room = 0
     for shard in shards:
@@ -77,17 +76,22 @@ def make_units(shards: Sequence[Shard], pace: Pace, recipe: Any) -> list[Unit]:
     return [Unit(fingerprint([recipe, *map(astuple, spans)]), tuple(spans)) for spans in groups]
 
 
-def _decoded_size(shard: Shard) -> int:
-    compressed = PurePath(shard.path).suffix.lower() in COMPRESSED_SUFFIXES
-    return shard.size * (_USUAL_COMPRESSION if compressed else 1)
+def _most_ranges(shard: Shard, pace: Pace) -> float:
+    if shard.kind in ("pickle", "source"):
+        return 1
+    if shard.kind == "parquet":
+        return max(1, count_row_groups(shard.path))
+    with open_decoded(shard.path, shard.kind == "jsonl") as stream:
+        # A CSV is parsed from its top, as an archive is decoded from its start.
+        seekable = stream.seekable() and shard.kind != "csv"
+    return math.inf if seekable else pace.most_ranges_per_archive
 
 
 def _split(shard: Shard, unit_bytes: int, pace: Pace) -> Iterator[Span]:
-    size = _decoded_size(shard)
+    size = shard.decoded_size
     count = max(1, math.ceil(size / unit_bytes))
-    if count > pace.most_ranges_per_archive:
-        with open_decoded(shard.path) as stream:
-            count = count if stream.seekable() else pace.most_ranges_per_archive
+    if count > 1:
+        count = int(min(count, _most_ranges(shard, pace)))
     for index in range(count):
         start, end = size * index // count, size * (index + 1) // count
         yield Span(shard, start, end if index < count - 1 else None, end - start)

@@ -4,16 +4,15 @@ import shutil
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from pipeline.corpus.layouts import Layout
-from pipeline.corpus.parts import Part
-from pipeline.corpus.planning import Plan, Slice
+from pipeline.corpus.layouts.plan import Layout, Plans, Slice
 from pipeline.corpus.workers import InProcess, Workers
 from pipeline.dataset.indexed import IndexLayout
-from pipeline.dataset.manifest import StoredFile
+from pipeline.dataset.manifest import StoredFile, pair_name
 from pipeline.dataset.ranges import RangeWriter, Written, combine
 from pipeline.errors import InputError
 from pipeline.progress import progress
@@ -27,39 +26,48 @@ class SliceWriter:
 
     folder: Path
     layout: Layout
-    index: IndexLayout
+    rows: dict[str | None, int]  # By split.
 
-    def __call__(self, task: Slice) -> tuple[int, dict[str, list[Written]]]:
+    def __call__(self, task: tuple[str | None, Slice]) -> tuple[int, dict[str, list[Written]]]:
         """Return the number of rows written, and the receipts by file name."""
-        part = Part(task.part)
-        tokens, lengths = part.tokens()[task.first_token :], part.lengths().of(task.records)
+        split, piece = task
+        layout, index = self.layout, IndexLayout(self.rows[split], self.layout.dtype)
+        stems = {key: pair_name(split, key) for key in layout.keys}
+        first = {
+            key: piece.first_row if key in layout.scalar_keys else piece.first_element
+            for key in layout.keys
+        }
+        offsets = {key: at * np.dtype(layout.dtype).itemsize for key, at in first.items()}
         with ExitStack() as stack:
             files = {
                 name: stack.enter_context(RangeWriter(self.folder / name))
-                for key in self.layout.keys
-                for name in (f"{key}.bin", f"{key}.idx")
+                for stem in stems.values()
+                for name in (f"{stem}.bin", f"{stem}.idx")
             }
-            offset = task.first_element * np.dtype(self.layout.dtype).itemsize
             row_lengths = []
-            for rows in self.layout.render(tokens, lengths):
-                for key, column in zip(self.layout.keys, rows.columns, strict=True):
-                    files[f"{key}.bin"].write(offset, column.data)
-                offset += rows.columns[0].nbytes
+            for rows in layout.render(*piece.load()):
+                for key, column in zip(layout.keys, rows.columns, strict=True):
+                    files[f"{stems[key]}.bin"].write(offsets[key], column.data)
+                    offsets[key] += column.nbytes
                 row_lengths.append(rows.lengths)
             written = np.concatenate(row_lengths)
-            for entry in self.index.entries(task.first_row, task.first_element, written):
-                for key in self.layout.keys:
-                    files[f"{key}.idx"].write(*entry)
+            for key, stem in stems.items():
+                lengths = np.ones_like(written) if key in layout.scalar_keys else written
+                for entry in index.entries(piece.first_row, first[key], lengths):
+                    files[f"{stem}.idx"].write(*entry)
         return len(written), {name: file.receipts for name, file in files.items()}
 
 
-def write_rows(plan: Plan, layout: Layout, folder: Path, workers: Workers) -> dict[str, StoredFile]:
-    """Fill `folder` with each key's .bin and .idx."""
-    index = IndexLayout(plan.rows, layout.dtype)
-    sizes = {}
-    for key in layout.keys:
-        sizes[f"{key}.bin"] = plan.elements * np.dtype(layout.dtype).itemsize
-        sizes[f"{key}.idx"] = index.size
+def write_rows(
+    plans: Plans, layout: Layout, folder: Path, workers: Workers
+) -> dict[str, StoredFile]:
+    """Fill `folder` with the .bin and .idx of each split and key."""
+    sizes, indexes = {}, {}
+    for (split, plan), key in product(plans.items(), layout.keys):
+        stem, index = pair_name(split, key), IndexLayout(plan.rows, layout.dtype)
+        elements = plan.rows if key in layout.scalar_keys else plan.elements
+        sizes[f"{stem}.bin"] = elements * np.dtype(layout.dtype).itemsize
+        sizes[f"{stem}.idx"], indexes[f"{stem}.idx"] = index.size, index
     needed, free = sum(sizes.values()), shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
@@ -71,16 +79,18 @@ def write_rows(plan: Plan, layout: Layout, folder: Path, workers: Workers) -> di
     for name, size in sizes.items():
         with (folder / name).open("xb") as file:
             file.truncate(size)
-        if name.endswith(".idx"):
+        if name in indexes:
             with RangeWriter(folder / name) as writer:
-                for entry in index.frame():
+                for entry in indexes[name].frame():
                     writer.write(*entry)
             receipts[name] += writer.receipts
 
     if needed < _LEAST_SHARED_BYTES:
         workers = InProcess()
-    with progress("write", plan.rows, "rows") as advance:
-        for rows, by_name in workers.map(SliceWriter(folder, layout, index), plan.slices):
+    counts = {split: plan.rows for split, plan in plans.items()}
+    tasks = [(split, piece) for split, plan in plans.items() for piece in plan.slices]
+    with progress("write", sum(counts.values()), "rows") as advance:
+        for rows, by_name in workers.map(SliceWriter(folder, layout, counts), tasks):
             advance(rows)
             for name, written in by_name.items():
                 receipts[name] += written

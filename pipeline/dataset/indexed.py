@@ -4,6 +4,7 @@ The index is a 34-byte header and three arrays: an i32 length and an i64 byte of
 sequence, then the i64 document index. Here every sequence is one document.
 """
 
+import mmap
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +68,8 @@ class IndexedReader:
 
     def __init__(self, stem: str) -> None:
         self._index, self._data = Path(f"{stem}.idx"), Path(f"{stem}.bin")
+        if missing := [path for path in (self._index, self._data) if not path.is_file()]:
+            raise InputError(f"{missing[0]} is missing")
         with self._index.open("rb") as file:
             header = file.read(_HEADER.size)
         if len(header) < _HEADER.size or not header.startswith(_MAGIC):
@@ -78,21 +81,33 @@ class IndexedReader:
         layout = IndexLayout(rows, self.dtype.name)
         _check_size(self._index, layout.documents_at + 8 * documents)
 
-        index = np.memmap(self._index, np.uint8, "r")
+        index = _map(self._index)
         self._lengths = np.frombuffer(index, "<i4", rows, _HEADER.size)
         self._offsets = np.frombuffer(index, "<i8", rows, layout.offsets_at)
-        size = self._span(rows - 1)[1] if rows else 0
-        _check_size(self._data, size)
-        self._bytes = np.memmap(self._data, np.uint8, "r") if size else np.empty(0, np.uint8)
+        self._itemsize = self.dtype.itemsize
+        self._last = rows - 1
+        self._size = 0
+        if rows:
+            self._size = self._offsets.item(-1) + self._lengths.item(-1) * self._itemsize
+        _check_size(self._data, self._size)
+        self.elements = np.frombuffer(_map(self._data), self.dtype, self._size // self._itemsize)
 
     def __len__(self) -> int:
         return len(self._lengths)
 
     def __getitem__(self, row: int) -> NDArray[Any]:
-        start, end = self._span(row)
-        if not 0 <= start <= end <= len(self._bytes):
-            raise InputError(f"{self._index}: row {row} lies outside {self._data.name}")
-        return np.asarray(self._bytes[start:end]).view(self.dtype)
+        """A view of a row, counted from 0. Its entry must agree with the next one."""
+        start, length = self._offsets.item(row), self._lengths.item(row)
+        end = self._offsets.item(row + 1) if row < self._last else self._size
+        if not 0 <= start <= start + length * self._itemsize == end <= self._size:
+            raise InputError(f"{self._index}: the entry of row {row} is damaged")
+        start //= self._itemsize
+        return self.elements[start : start + length]
+
+    def width(self) -> int | None:
+        """The length of the rows, if the first row and the file's size say that they have one."""
+        first = self._lengths.item(0) if len(self) else 0
+        return first if first * len(self) == len(self.elements) else None
 
     def check_index(self) -> None:
         """Raise unless each row starts where the one before it ends."""
@@ -105,9 +120,22 @@ class IndexedReader:
                 raise InputError(f"{self._index}: the entry of row {row + wrong[0]} is damaged")
             end = int(ends[-1])
 
-    def _span(self, row: int) -> tuple[int, int]:
-        start = int(self._offsets[row])
-        return start, start + int(self._lengths[row]) * self.dtype.itemsize
+
+def open_pairs(stems: dict[str, str], rows: int | None = None) -> dict[str, IndexedReader]:
+    """The pairs of one dataset, by key. They must all have `rows` rows, or as many as the first."""
+    readers = {key: IndexedReader(stem) for key, stem in stems.items()}
+    for key, reader in readers.items():
+        rows = len(reader) if rows is None else rows
+        if len(reader) != rows:
+            raise InputError(
+                f"{stems[key]}.idx: {len(reader):,} rows, and the dataset has {rows:,}"
+            )
+    return readers
+
+
+def _map(path: Path) -> mmap.mmap | bytes:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
 
 
 def _check_size(path: Path, expected: int) -> None:

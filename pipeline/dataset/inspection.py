@@ -1,60 +1,62 @@
 """What `codemill inspect` shows: a dataset's facts, its integrity, and one row as text."""
 
+import math
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 from tokenizers import Tokenizer
 
-from pipeline.dataset.indexed import IGNORED_LABEL, IndexedReader
-from pipeline.dataset.manifest import Manifest, Prefix
+from pipeline.dataset.indexed import IGNORED_LABEL, open_pairs
+from pipeline.dataset.locating import as_prefix
+from pipeline.dataset.manifest import Manifest
 from pipeline.errors import InputError
-from pipeline.storage import local_path
 
 
 class InspectSettings(BaseModel, frozen=True, extra="forbid"):
     prefix: str = Field(description="the dataset, as given to prepare's --output")
     verify: bool = Field(False, description="read every file, and check checksums and indexes")
     row: int | None = Field(None, ge=0, description="show this row (from 0) with its loss mask")
+    split: str | None = Field(None, description="the split that --row is in (default: train)")
 
 
 def inspect_dataset(settings: InspectSettings) -> dict[str, Any]:
-    prefix = Prefix(Path(str(local_path(settings.prefix)).removesuffix("_manifest.json")))
+    prefix = as_prefix(settings.prefix)
     manifest = Manifest.read(prefix)
-    manifest.check_files(prefix, checksums=settings.verify)
-    readers = {key: IndexedReader(str(prefix.file(key))) for key in manifest.keys}
-    for key, reader in readers.items():
-        if len(reader) != manifest.counts.rows:
-            raise InputError(
-                f"{prefix.file(key)}.idx has {len(reader):,} rows, "
-                f"and the manifest says {manifest.counts.rows:,}"
-            )
-        if settings.verify:
-            reader.check_index()
+    manifest.check_files(prefix, checksums_up_to=math.inf if settings.verify else 0)
+    for split in manifest.counts.splits or ["train"]:
+        for reader in open_pairs(*manifest.pairs(prefix, split)).values():
+            if settings.verify:
+                reader.check_index()
+    stems, rows = manifest.pairs(prefix, settings.split)
 
     facts = manifest.model_dump(exclude={"counts", "inputs"})
     report = {"output": str(prefix), **manifest.counts.model_dump(), **facts}
     report["verified"] = settings.verify
     if settings.row is not None:
-        if settings.row >= manifest.counts.rows:
-            raise InputError(
-                f"{prefix} has rows 0 to {manifest.counts.rows - 1}, not {settings.row}"
-            )
+        if settings.row >= rows:
+            raise InputError(f"{prefix} has rows 0 to {rows - 1}, not {settings.row}")
         tokenizer = Tokenizer.from_file(str(prefix.tokenizer / "tokenizer.json"))
-        report["row"] = {"index": settings.row, "spans": _spans(readers, settings.row, tokenizer)}
+        columns = {key: reader[settings.row] for key, reader in open_pairs(stems, rows).items()}
+        report["row"] = {"index": settings.row, "spans": _spans(columns, tokenizer)}
+        if "length" in columns:
+            label, names = int(columns["labels"][0]), manifest.settings["labels"]
+            report["row"]["label"] = names[label] if names else label
     return report
 
 
-def _spans(readers: dict[str, IndexedReader], row: int, tokenizer: Tokenizer) -> list[Any]:
+def _spans(columns: dict[str, NDArray[Any]], tokenizer: Tokenizer) -> list[Any]:
     """The row as runs of one kind: `loss`, `context` (seen but not learned), or `padding`."""
-    ids = next(iter(readers.values()))[row].tolist()
-    kinds = np.full(len(ids), "loss", object)
-    if "labels" in readers:
-        kinds[readers["labels"][row] == IGNORED_LABEL] = "context"
-    if "attention_mask" in readers:
-        kinds[readers["attention_mask"][row] == 0] = "padding"
+    ids = next(iter(columns.values())).tolist()
+    kinds = np.full(len(ids), "context" if "length" in columns else "loss", object)
+    if "labels" in columns and "length" not in columns:
+        kinds[columns["labels"] == IGNORED_LABEL] = "context"
+    if "attention_mask" in columns:
+        kinds[columns["attention_mask"] == 0] = "padding"
+    if "position_ids" in columns:  # Padding is the positions of 0 that the row ends in.
+        kinds[np.flatnonzero(columns["position_ids"]).max(initial=0) + 1 :] = "padding"
 
     spans, end, shown = [], 0, ""
     for kind, run in groupby(kinds):

@@ -12,6 +12,8 @@ from pipeline.errors import InputError, explain
 from pipeline.storage import publish_json
 
 FORMAT_VERSION = 1
+SPLITS = ("train", "valid", "test")
+ROW_KEYS = ("input_ids", "attention_mask", "labels", "position_ids", "length")
 _READ_BYTES = 1 << 20
 
 
@@ -40,6 +42,10 @@ class Prefix:
         return self.file("tokenizer")
 
 
+def pair_name(split: str | None, key: str) -> str:
+    return f"{split}_{key}" if split else key
+
+
 class StoredFile(BaseModel, frozen=True):
     """CRC-32 is the checksum that writers of separate ranges can combine without reading back."""
 
@@ -58,7 +64,8 @@ class StoredFile(BaseModel, frozen=True):
 class TokenizerFacts(BaseModel, frozen=True):
     fingerprint: str
     vocab_size: int
-    eod_id: int
+    eod_id: int | None
+    pad_id: int
 
 
 class Counts(BaseModel, frozen=True):
@@ -67,9 +74,13 @@ class Counts(BaseModel, frozen=True):
     dropped: dict[str, int]
     rejected: int
     rows: int
+    splits: dict[str, int]  # Rows by split. Empty if the dataset is not split.
+    classes: int | None  # Of a `labelled` dataset.
     tokens: int  # Of the kept records, each once, EOD included.
     padding_share: float
     repeat_factor: float  # Labelled positions per code token.
+    dropped_tokens: int  # At the end of `blocks`.
+    split_words: int  # Rows of `eval-blocks` that had no boundary to end at.
     formatting: dict[str, int]
     text_fields: dict[str, int]
     untagged: int
@@ -83,7 +94,7 @@ class Manifest(BaseModel, frozen=True):
     tokenizer: TokenizerFacts
     formatter: str | None
     counts: Counts
-    keys: list[str]  # Each names a pair, PREFIX_<key>.bin and .idx.
+    keys: list[str]  # Each names a pair: PREFIX_<key>, or PREFIX_<split>_<key>.
     files: dict[str, StoredFile]  # By what follows `PREFIX_`, so a dataset can be renamed.
 
     @classmethod
@@ -108,11 +119,26 @@ class Manifest(BaseModel, frozen=True):
             raise InputError(f"{path}: the manifest names a file outside the dataset")
         return manifest
 
+    def pairs(self, prefix: Prefix, split: str | None) -> tuple[dict[str, str], int]:
+        """A split's pairs by key, as paths with no suffix, and its rows. The default is `train`."""
+        splits = self.counts.splits
+        name = split or "train"
+        if name not in (splits or ["train"]):
+            has = f"has {', '.join(splits)}" if splits else "was prepared without --split"
+            raise InputError(f"{prefix} has no split {split!r}: it {has}")
+        stems = {
+            key: str(prefix.file(pair_name(name if splits else None, key))) for key in self.keys
+        }
+        return stems, splits.get(name, self.counts.rows)
+
     def write(self, prefix: Prefix) -> None:
         publish_json(prefix.manifest, self.model_dump())
 
-    def check_files(self, prefix: Prefix, *, checksums: bool) -> None:
-        """Raise, naming every file that is missing, of another size, or of other content."""
+    def check_files(self, prefix: Prefix, *, checksums_up_to: float = 0) -> None:
+        """Raise, naming every file that is missing, of another size, or of other content.
+
+        Only files of at most `checksums_up_to` bytes are read.
+        """
         faults = []
         for name, stored in self.files.items():
             path = prefix.file(name)
@@ -120,7 +146,7 @@ class Manifest(BaseModel, frozen=True):
                 faults.append(f"{path} is missing")
             elif (size := path.stat().st_size) != stored.size:
                 faults.append(f"{path} has {size:,} bytes, not {stored.size:,}")
-            elif checksums and (found := StoredFile.of(path)) != stored:
+            elif size <= checksums_up_to and (found := StoredFile.of(path)) != stored:
                 faults.append(f"{path} has checksum {found.crc32}, not {stored.crc32}")
         if faults:
             raise InputError(f"the dataset is damaged: {'; '.join(faults)}")

@@ -1,4 +1,4 @@
-"""Any shard, however it was saved, as a stream of UTF-8 JSON lines.
+"""A JSONL, CSV or text shard, however it was saved, as a stream of UTF-8 lines.
 
 Compression, encoding and shape are told from the bytes, never from the file's name.
 """
@@ -39,7 +39,7 @@ class CutShortError(InputError):
 
 
 @contextmanager
-def open_decoded(path: str) -> Iterator[BinaryIO]:
+def open_decoded(path: str, is_json: bool = True) -> Iterator[BinaryIO]:
     """Open a shard for `readline`. The stream is seekable only if the file needs no decoding."""
     with Path(path).open("rb", buffering=_BUFFER_BYTES) as file:
         magic = file.read(4)
@@ -54,11 +54,12 @@ def open_decoded(path: str) -> Iterator[BinaryIO]:
         head, chunks = _peek(chunks)
         for pattern, kind in _IMPOSTORS.items():
             if re.match(pattern, head.removeprefix(codecs.BOM_UTF8)):
-                raise InputError(f"{path}: this is not JSONL; it seems to be {kind}")
+                expected = "JSONL" if is_json else "text"
+                raise InputError(f"{path}: this is not {expected}; it seems to be {kind}")
         if not (encoding := json.detect_encoding(head)).startswith("utf-8"):
             plain = False
             head, chunks = _peek(_transcode(chunks, encoding, path))
-        if holds_values(head):
+        if is_json and holds_values(head):
             plain = False
             chunks = values_as_lines(chunks, path)
 

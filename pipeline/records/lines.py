@@ -10,13 +10,15 @@ from pipeline.records.parsing import MAX_LINE_BYTES
 _SKIP_BYTES = 1 << 20
 
 
-def read_lines(path: str, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+def read_lines(
+    path: str, start: int = 0, end: int | None = None, is_json: bool = True
+) -> Iterator[bytes]:
     """Yield the lines that start in [start, end) of the decoded stream, blank ones included.
 
     Ranges that tile a shard yield each of its lines once, and just one of them raises
     `CutShortError`. A line past `MAX_LINE_BYTES` comes clipped to one byte more than that.
     """
-    with open_decoded(path) as stream:
+    with open_decoded(path, is_json) as stream:
         position = 0
         if start:
             try:

@@ -17,14 +17,21 @@ class MalformedError(Exception):
     """A line is not a usable record. The reader adds the file and the line."""
 
 
+Entry = tuple[int, dict[str, Any] | MalformedError]  # With its line number.
+
+
 def is_blank(line: bytes) -> bool:
     content = line.removeprefix(codecs.BOM_UTF8)
     return (not content or content.isspace()) and len(line) <= MAX_LINE_BYTES
 
 
-def parse_record(line: bytes) -> dict[str, Any]:
+def check_length(line: bytes) -> None:
     if len(line) > MAX_LINE_BYTES:
         raise MalformedError(f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+
+
+def parse_record(line: bytes) -> dict[str, Any]:
+    check_length(line)
     try:
         value = orjson.loads(line)
     except orjson.JSONDecodeError:
@@ -36,7 +43,7 @@ def parse_record(line: bytes) -> dict[str, Any]:
 
 def text_field(record: dict[str, Any], name: str) -> str:
     if name not in record:
-        fields = ", ".join(ascii(key)[1:-1][:40] for key in list(record)[:12]) or "none"
+        fields = ", ".join(ascii(str(key))[1:-1][:40] for key in list(record)[:12]) or "none"
         raise MalformedError(f"no `{name}` field (the record has: {fields})")
     text = record[name]
     if not isinstance(text, str):

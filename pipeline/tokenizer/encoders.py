@@ -1,10 +1,11 @@
 """Texts to flat token arrays: `tokenizers` as the reference, and `fastokens` checked against it.
 
-Neither adds a special token, and both take a special token's text as ordinary text.
+Neither adds a special token. A special token's text is ordinary text, unless it is to be matched.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from pipeline.errors import first_line
+from pipeline.tokenizer.closed import explain_failure, is_closed
 
 T = TypeVar("T")
 
@@ -26,6 +28,11 @@ class FastEncoderError(Exception):
     """fastokens cannot take this tokenizer or these texts, or it gave other ids."""
 
 
+class UnencodableError(Exception):
+    def __init__(self, reasons: dict[int, str]) -> None:
+        self.reasons = reasons  # By the index of each text that the tokenizer fails on.
+
+
 @dataclass(frozen=True)
 class Encoded:
     ids: NDArray[np.uint32]
@@ -33,15 +40,31 @@ class Encoded:
 
 
 class ReferenceEncoder:
-    def __init__(self, definition: str) -> None:
+    def __init__(self, definition: str, match_special: bool = False) -> None:
         self._tokenizer = Tokenizer.from_str(definition)
-        self._tokenizer.encode_special_tokens = True
+        self.closed = is_closed(self._tokenizer)
+        self.match_special = match_special or self.closed
+        self._tokenizer.encode_special_tokens = not self.match_special
 
     def __call__(self, texts: list[str]) -> Encoded:
-        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        try:
+            encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        except Exception:  # tokenizers raises the bare class, and does not say for which text.
+            if reasons := self._failures(texts):
+                raise UnencodableError(reasons) from None
+            raise
         offsets = np.cumsum([0, *map(len, encodings)])
         ids = np.fromiter(chain.from_iterable(e.ids for e in encodings), np.uint32, offsets[-1])
         return Encoded(ids, offsets)
+
+    def _failures(self, texts: list[str]) -> dict[int, str]:
+        reasons = {}
+        for index, text in enumerate(texts):
+            try:
+                self._tokenizer.encode(text, add_special_tokens=False)
+            except Exception as error:
+                reasons[index] = explain_failure(self._tokenizer, text, error)
+        return reasons
 
 
 class FastEncoder:
@@ -50,13 +73,14 @@ class FastEncoder:
         self._reference = reference
 
     def __call__(self, texts: list[str]) -> Encoded:
+        as_text = not self._reference.match_special
         ids, offsets = _guarded(
-            lambda: self._tokenizer.encode_batch_flat(texts, split_special_tokens=True)
+            lambda: self._tokenizer.encode_batch_flat(texts, split_special_tokens=as_text)
         )
         encoded = Encoded(np.frombuffer(ids, "<u4"), np.frombuffer(offsets, "<i8"))
         for index in _sample(texts):
             start, end = encoded.offsets[index : index + 2]
-            if not self._agrees(texts[index], encoded.ids[start:end]):
+            if not _guarded(partial(self._agrees, texts[index], encoded.ids[start:end])):
                 raise FastEncoderError("its ids differ from those of tokenizers")
         return encoded
 

@@ -5,7 +5,7 @@ This reads the files itself, because importing transformers imports torch.
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from pipeline.errors import InputError, first_line
+from pipeline.tokenizer import closed, rook
 from pipeline.tokenizer.presets import GPT2, PRESETS
 
 _USUAL_EOD = ("<|endoftext|>", "</s>", "<|end_of_text|>", "<eos>")
@@ -25,7 +26,19 @@ Finder = Callable[[str], Path | None]
 @dataclass(frozen=True)
 class CorpusTokenizer:
     backend: Tokenizer
-    eod_id: int
+    roles: Mapping[str, str]  # Special tokens, under transformers' names, such as `eos_token`.
+
+    @property
+    def eod_id(self) -> int | None:
+        """A closed vocabulary has none."""
+        eod = self.roles.get("eos_token")
+        return None if eod is None else self.backend.token_to_id(eod)
+
+    @property
+    def pad_id(self) -> int:
+        pad = self.backend.token_to_id(self.roles.get("pad_token") or self.roles["eos_token"])
+        assert pad is not None
+        return int(pad)
 
     @cached_property
     def definition(self) -> str:
@@ -42,8 +55,12 @@ class CorpusTokenizer:
 
     def save(self, folder: Path) -> None:
         """Write a folder that `load_tokenizer` and transformers' `AutoTokenizer` both open."""
-        eod = self.backend.id_to_token(self.eod_id)
-        config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": eod, "pad_token": eod}
+        config = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", "attention_mask"],
+            "pad_token": self.backend.id_to_token(self.pad_id),
+            **self.roles,
+        }
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "tokenizer.json").write_bytes(self.definition.encode())
         (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")
@@ -51,6 +68,10 @@ class CorpusTokenizer:
 
 def load_tokenizer(name: str) -> CorpusTokenizer:
     """Load `name`. `PRESET:SOURCE` applies a preset's rule to the vocabulary of SOURCE."""
+    if name.startswith("rook-") and (task := name.removeprefix("rook-")) in rook.TOKENS:
+        return CorpusTokenizer(
+            closed.build_closed(rook.CHARACTERS, rook.symbols(task)), closed.ROLES
+        )
     preset, _, source = name.partition(":")
     if preset in PRESETS:
         find = _finder(source or GPT2)
@@ -63,7 +84,9 @@ def load_tokenizer(name: str) -> CorpusTokenizer:
     backend.no_padding()
     if isinstance(backend.model, models.BPE) and backend.model.dropout:
         backend.model.dropout = None
-    return CorpusTokenizer(backend, _find_eod(name, backend, find))
+    if closed.is_closed(backend):
+        return CorpusTokenizer(backend, closed.ROLES)
+    return CorpusTokenizer(backend, {"eos_token": _find_eod(name, backend, find)})
 
 
 def _finder(name: str) -> Finder:
@@ -118,7 +141,7 @@ def _read_backend(name: str, find: Finder) -> Tokenizer:
     return backend
 
 
-def _find_eod(name: str, backend: Tokenizer, find: Finder) -> int:
+def _find_eod(name: str, backend: Tokenizer, find: Finder) -> str:
     for file in ("tokenizer_config.json", "special_tokens_map.json"):
         token = _read_json(find(file)).get("eos_token")
         if token := token.get("content") if isinstance(token, dict) else token:
@@ -127,8 +150,8 @@ def _find_eod(name: str, backend: Tokenizer, find: Finder) -> int:
     else:
         candidates = _USUAL_EOD
     for token in candidates:
-        if (eod_id := backend.token_to_id(token)) is not None:
-            return int(eod_id)
+        if backend.token_to_id(token) is not None:
+            return str(token)
     raise InputError(
         f"tokenizer {name}: no end-of-document token (looked for {', '.join(candidates)}); "
         "name one of its tokens as `eos_token` in tokenizer_config.json"

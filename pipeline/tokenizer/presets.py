@@ -6,6 +6,7 @@ from collections.abc import Callable
 from tokenizers import AddedToken, Tokenizer
 
 GPT2 = "openai-community/gpt2"
+WHITESPACE_RUNS = (*(" " * n for n in range(31, 1, -1)), *("\t" * n for n in range(9, 1, -1)))
 
 
 def _codegeex(base: Tokenizer) -> Tokenizer:
@@ -19,8 +20,7 @@ def _codegeex(base: Tokenizer) -> Tokenizer:
 
 
 def _codegen(base: Tokenizer) -> Tokenizer:
-    runs = [" " * n for n in range(31, 1, -1)] + ["\t" * n for n in range(9, 1, -1)]
-    return _with_added(base, [AddedToken(run) for run in runs])
+    return _with_added(base, [AddedToken(run) for run in WHITESPACE_RUNS])
 
 
 def _with_added(base: Tokenizer, tokens: list[AddedToken]) -> Tokenizer:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from pipeline.corpus import planning
+from pipeline.corpus.layouts import plan
 from tests.references import (
     encode,
     formatted,
@@ -62,7 +62,7 @@ def test_documents_have_the_bytes_that_megatrons_builder_writes(
     assert "their `text` is used" in prepare.messages
 
 
-@pytest.mark.parametrize("layout", ["padded", "documents"])
+@pytest.mark.parametrize("layout", ["padded", "documents", "packed", "blocks", "eval-blocks"])
 def test_bytes_do_not_depend_on_the_size_of_units(
     prepare, sources, small_units, monkeypatch, layout
 ):
@@ -71,7 +71,7 @@ def test_bytes_do_not_depend_on_the_size_of_units(
     assert prepare(*flags)["units"] == 1
     whole = stored_bytes(prepare.prefix)
     small_units(3000)
-    monkeypatch.setattr(planning, "_SLICE_ELEMENTS", 1000)
+    monkeypatch.setattr(plan, "SLICE_ELEMENTS", 1000)
     assert prepare(*flags)["units"] > 30
     assert stored_bytes(prepare.prefix) == whole
 

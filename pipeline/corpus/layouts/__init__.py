@@ -1,0 +1,1 @@
+"""How records become rows. Planning places every row; rendering fills them."""

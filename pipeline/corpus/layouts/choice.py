@@ -1,0 +1,43 @@
+"""The layout that a job's settings ask for."""
+
+import numpy as np
+
+from pipeline.corpus.layouts.blocks import CUT_AFTER, CUT_BEFORE, Blocks, EvalBlocks
+from pipeline.corpus.layouts.packed import Packed
+from pipeline.corpus.layouts.per_record import Documents, Labelled, Padded
+from pipeline.corpus.layouts.plan import Layout
+from pipeline.corpus.settings import PrepareSettings
+from pipeline.tokenizer.loading import CorpusTokenizer
+
+_MEGATRON_UINT16_LIMIT = 65_500
+_WORD_STARTS = ("\u0120", "\u2581", "<NUM_LIT")  # A space in byte-level BPE and in SentencePiece.
+
+
+def make_layout(settings: PrepareSettings, tokenizer: CorpusTokenizer, text_field: str) -> Layout:
+    length, discard, pad_id = settings.seq_len, settings.discard_overlong, tokenizer.pad_id
+    match settings.layout:
+        case "padded":
+            stride = None if discard else settings.sliding_stride
+            return Padded(length + 1, stride, settings.mask_overlap, pad_id)
+        case "documents":
+            dtype = "uint16" if tokenizer.vocab_size < _MEGATRON_UINT16_LIMIT else "int32"
+            longest = length + 1 if discard else np.iinfo(np.int32).max
+            return Documents((f"{text_field}_document",), dtype, longest)
+        case "labelled":
+            return Labelled(length, discard, pad_id)
+        case "packed":
+            return Packed(length + 1, discard, pad_id)
+        case "blocks":
+            return Blocks(length)
+        case "eval-blocks":
+            return EvalBlocks(length, pad_id, _edges(tokenizer))
+
+
+def _edges(tokenizer: CorpusTokenizer) -> bytes:
+    roles, edges = tokenizer.roles, bytearray(tokenizer.vocab_size)
+    for entry, token in tokenizer.backend.get_vocab().items():
+        if entry.startswith(_WORD_STARTS) or entry == roles["bos_token"]:
+            edges[token] = CUT_BEFORE
+        elif entry in (roles["eos_token"], roles["sep_token"]):
+            edges[token] = CUT_AFTER
+    return bytes(edges)

@@ -1,0 +1,117 @@
+"""Best-fit-decreasing packing. A record that fits a row is never cut.
+
+Records are packed in windows, which close after a fixed number of records or tokens. So memory is
+bounded, and the rows do not depend on how the input was cut into units.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.corpus.layouts.plan import Ints, Plan, Rows, Slice, Source, rows_per_render, starts
+from pipeline.corpus.parts import Records, Section
+from pipeline.dataset.indexed import IGNORED_LABEL
+
+WINDOW_RECORDS = 1 << 16
+WINDOW_TOKENS = 16 << 20
+
+
+@dataclass(frozen=True)
+class Packed:
+    width: int
+    discard_overlong: bool
+    pad_id: int
+
+    keys = ("input_ids", "labels", "position_ids")
+    scalar_keys = ()
+    dtype = "int32"
+
+    def plan(self, sections: Sequence[Section]) -> Plan:
+        plan = Plan()
+        for sources, records in _windows(sections):
+            _, size, context = self._pieces(records)
+            if rows := len(best_fit(size.tolist(), self.width)):
+                plan.slices.append(Slice(sources, plan.rows, plan.elements))
+            plan.count(records, self._kept(records))
+            plan.rows += rows
+            plan.elements += rows * self.width
+            plan.padding += rows * self.width - int(size.sum())
+            plan.labelled += int((size - context).sum())
+        return plan
+
+    def render(self, tokens: NDArray[Any], records: Records) -> Iterator[Rows]:
+        pieces = np.stack(self._pieces(records), axis=1).tolist()
+        rows = best_fit([size for _, size, _ in pieces], self.width)
+        step, counting = rows_per_render(self.width), np.arange(self.width)
+        buffers = np.empty((len(self.keys), step, self.width), self.dtype)
+        for first in range(0, len(rows), step):
+            batch = rows[first : first + step]
+            ids, labels, positions = buffers[:, : len(batch)]
+            ids[:], labels[:], positions[:] = self.pad_id, IGNORED_LABEL, 0
+            for row, members in enumerate(batch):
+                end = 0
+                for at, size, context in map(pieces.__getitem__, members):
+                    start, end = end, end + size
+                    ids[row, start:end] = tokens[at : at + size]
+                    labels[row, start + context : end] = ids[row, start + context : end]
+                    positions[row, start:end] = counting[:size]
+            yield Rows(np.full(len(batch), self.width), (ids, labels, positions))
+
+    def _kept(self, records: Records) -> NDArray[np.bool_]:
+        return (records.total <= self.width) | (not self.discard_overlong)
+
+    def _pieces(self, records: Records) -> tuple[Ints, Ints, Ints]:
+        """For each piece: its first token, its size, and how many of its tokens have no label.
+
+        The first never has one, as it would be predicted from the piece before it in the row.
+        """
+        counts = -(-records.total // self.width) * self._kept(records)
+        record = np.repeat(np.arange(len(counts)), counts)
+        offset = (np.arange(len(record)) - starts(counts)[record]) * self.width
+        size = np.minimum(records.total[record] - offset, self.width)
+        context = np.clip(records.prompt[record] - offset, 1, size)
+        return starts(records.total)[record] + offset, size, context
+
+
+def best_fit(sizes: list[int], width: int) -> list[list[int]]:
+    """Rows of indices. Largest first, each goes to the first of the fullest rows that it fits."""
+    rows: list[list[int]] = []
+    open_rows: list[tuple[int, int]] = []  # (room, row), in order.
+    for index in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+        place = bisect_left(open_rows, (sizes[index], 0))
+        if place == len(open_rows):
+            room, row = width, len(rows)
+            rows.append([])
+        else:
+            room, row = open_rows.pop(place)
+        rows[row].append(index)
+        if room > sizes[index]:
+            insort(open_rows, (room - sizes[index], row))
+    return rows
+
+
+def _windows(sections: Sequence[Section]) -> Iterator[tuple[tuple[Source, ...], Records]]:
+    sources: list[Source] = []
+    held: list[Records] = []
+    records_left, tokens_left = WINDOW_RECORDS, WINDOW_TOKENS
+    for section in sections:
+        records = section.records()
+        token_at, first = starts(records.total), 0
+        while first < section.record_count:
+            filled = int(np.searchsorted(token_at, token_at[first] + tokens_left))
+            end = min(filled, first + records_left, section.record_count)
+            tokens = slice(int(token_at[first]), int(token_at[end]))
+            sources.append(Source(section, tokens, slice(first, end)))
+            held.append(records.of(slice(first, end)))
+            records_left -= end - first
+            tokens_left -= tokens.stop - tokens.start
+            first = end
+            if records_left <= 0 or tokens_left <= 0:
+                yield tuple(sources), Records.join(held)
+                sources, held, records_left, tokens_left = [], [], WINDOW_RECORDS, WINDOW_TOKENS
+    if sources:
+        yield tuple(sources), Records.join(held)

@@ -1,0 +1,57 @@
+"""From a prefix to its pairs: a dataset of ours, a plain Megatron pair, or CodeGeeX's files."""
+
+import glob
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.dataset.manifest import ROW_KEYS, Manifest, Prefix
+from pipeline.errors import InputError
+from pipeline.storage import local_path
+
+_CHECKED_BYTES = 32 << 20  # The largest file whose checksum every opening can afford.
+_CODEGEEX_KEYS = ("input_ids", "attention_mask", "labels")
+
+
+@dataclass(frozen=True)
+class Located:
+    prefix: Prefix
+    stems: dict[str, str]  # By key: the path of each pair, with no suffix.
+    manifest: Manifest | None = None
+    rows: int | None = None  # By the manifest.
+
+
+def as_prefix(location: str) -> Prefix:
+    """People also name a dataset by its manifest, or by one file of its pair."""
+    path = local_path(location)
+    stem = re.sub(r"(_manifest\.json|\.bin|\.idx)$", "", str(path))
+    return Prefix(Path(stem) if path.is_file() else path)
+
+
+def locate(location: str, split: str | None = None, verify: bool = False) -> Located:
+    prefix = as_prefix(location)
+    # A tokenizer with no manifest is what a run that was killed while publishing leaves.
+    foreign = not (prefix.manifest.exists() or prefix.tokenizer.exists())
+    if foreign and (stems := _foreign_stems(prefix)):
+        if split not in (None, "train"):
+            raise InputError(f"{prefix} has no split {split!r}: it has no manifest")
+        return Located(prefix, stems)
+    manifest = Manifest.read(prefix)
+    stems, rows = manifest.pairs(prefix, split)
+    manifest.check_files(prefix, checksums_up_to=float("inf") if verify else _CHECKED_BYTES)
+    return Located(prefix, stems, manifest, rows)
+
+
+def _foreign_stems(prefix: Prefix) -> dict[str, str]:
+    def exists(stem: object) -> bool:
+        return any(Path(f"{stem}.{kind}").exists() for kind in ("bin", "idx"))
+
+    if exists(prefix):
+        return {"document": str(prefix)}
+    stems = {key: str(prefix.file(key)) for key in ROW_KEYS}
+    if exists(stems["input_ids"]):
+        return {key: stem for key, stem in stems.items() if key in _CODEGEEX_KEYS or exists(stem)}
+    found = sorted(prefix.path.parent.glob(f"{glob.escape(prefix.path.name)}_*_document.idx"))
+    if len(found) > 1:
+        raise InputError(f"{prefix} has {len(found)} pairs; name one, such as {found[0]}")
+    return {"document": str(found[0].with_suffix(""))} if found else {}

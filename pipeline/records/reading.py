@@ -1,0 +1,128 @@
+"""A range of any kind of shard, as numbered records."""
+
+import codecs
+import io
+import json
+import pickle
+import tokenize
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from pipeline.errors import InputError, first_line
+from pipeline.records import tables
+from pipeline.records.decoding import CutShortError
+from pipeline.records.lines import read_lines
+from pipeline.records.parsing import (
+    MAX_LINE_BYTES,
+    Entry,
+    MalformedError,
+    check_length,
+    is_blank,
+    parse_record,
+)
+from pipeline.records.shards import Shard
+
+
+class RecordReader:
+    """Yields (number, record), with a `MalformedError` in place of a record that is unusable.
+
+    JSONL and text count lines from the start of the range, and `lines` ends as the number of them.
+    The other kinds count from the start of the shard. `text_field` is where a line of text or a
+    source file goes, and `fields` are the columns worth reading.
+    """
+
+    def __init__(
+        self, shard: Shard, start: int, end: int | None, text_field: str, fields: Collection[str]
+    ) -> None:
+        self._shard, self._start, self._end = shard, start, end
+        self._text_field, self._fields = text_field, fields
+        self.lines = 0
+        self.cut_short: str | None = None
+
+    def __iter__(self) -> Iterator[Entry]:
+        number = 0
+        try:
+            for number, record in self._entries():
+                yield number, record
+        except CutShortError as error:
+            self.cut_short = str(error)
+            yield max(number, self.lines) + 1, MalformedError("the archive is cut short here")
+
+    def _entries(self) -> Iterator[Entry]:
+        path = self._shard.path
+        match self._shard.kind:
+            case "jsonl" | "text":
+                return self._from_lines()
+            case "csv":
+                return tables.read_csv(path, self._start, self._end)
+            case "parquet":
+                return tables.read_parquet(self._shard, self._start, self._end, self._fields)
+            case "pickle":
+                return _read_pickle(path, self._text_field)
+            case "source":
+                return iter([(1, _read_source(self._shard, self._text_field))])
+
+    def _from_lines(self) -> Iterator[Entry]:
+        is_json = self._shard.kind == "jsonl"
+        for line in read_lines(self._shard.path, self._start, self._end, is_json):
+            self.lines += 1
+            if is_blank(line):
+                continue
+            try:
+                yield self.lines, parse_record(line) if is_json else self._from_text(line)
+            except MalformedError as error:
+                yield self.lines, error
+
+    def _from_text(self, line: bytes) -> dict[str, Any]:
+        check_length(line)
+        text = line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
+        if b"\r" in text and not line.endswith(b"\n"):
+            raise MalformedError("lines end in CR alone; save the file with LF or CRLF")
+        return {self._text_field: text.decode(errors="surrogateescape")}
+
+
+def _read_source(shard: Shard, text_field: str) -> dict[str, Any] | MalformedError:
+    """The file as an editor shows it: in the encoding that it declares, with LF line ends."""
+    if shard.size > MAX_LINE_BYTES:
+        return MalformedError(f"the file is larger than the limit of {MAX_LINE_BYTES >> 20} MiB")
+    data = Path(shard.path).read_bytes()
+    try:
+        encoding: str = json.detect_encoding(data)
+        if encoding == "utf-8" and b"coding" in data[:512]:
+            encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+        text = data.decode(encoding)
+    except (LookupError, SyntaxError, UnicodeError) as error:
+        return MalformedError(f"the file is not text in a known encoding ({error})")
+    if "\0" in text:
+        return MalformedError("the file holds a NUL byte, so it is not source code")
+    return {text_field: text.replace("\r\n", "\n"), "path": shard.path}
+
+
+class _PlainData(pickle.Unpickler):
+    """Code runs in a pickle only through a name that it looks up."""
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"it names {module}.{name}, and only plain data is loaded")
+
+
+def _read_pickle(path: str, text_field: str) -> Iterator[Entry]:
+    """CodeSearchNet's list of dicts. The text is `function`, with its whitespace collapsed."""
+    with Path(path).open("rb") as file:
+        try:
+            records = _PlainData(file, encoding="utf-8").load()
+        except Exception as error:  # A damaged pickle can raise nearly any kind.
+            raise InputError(f"{path}: the pickle is refused: {first_line(error)}") from None
+    if not isinstance(records, list | tuple):
+        raise InputError(
+            f"{path}: the pickle holds a {type(records).__name__}, not a list of dicts"
+        )
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            yield number, MalformedError(f"the entry is a {type(record).__name__}, not a dict")
+        elif isinstance(function := record.get("function"), str) and (
+            text_field == "function" or text_field not in record
+        ):
+            yield number, record | {text_field: " ".join(function.split())}
+        else:
+            yield number, record

@@ -1,0 +1,120 @@
+"""CSV and Parquet as records. Ranges that tile a shard yield each of its rows once."""
+
+import codecs
+import csv
+import math
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+from pipeline.errors import InputError, first_line
+from pipeline.records.decoding import CutShortError
+from pipeline.records.lines import read_lines
+from pipeline.records.parsing import MAX_LINE_BYTES, Entry, MalformedError
+from pipeline.records.shards import Shard
+
+_DELIMITERS = ",;\t|"
+_PARQUET_BATCH_ROWS = 256
+
+
+def read_csv(path: str, start: int, end: int | None) -> Iterator[Entry]:
+    """The rows that start in [start, end), by the line where each starts.
+
+    A quoted field can hold line ends, so every range parses the file from its top.
+    """
+    position = count = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal position, count
+        for line in read_lines(path, is_json=False):
+            position, count = position + len(line), count + 1
+            if len(line) > MAX_LINE_BYTES:
+                raise InputError(f"{path}:{count}: longer than {MAX_LINE_BYTES >> 20} MiB")
+            line = line.removeprefix(codecs.BOM_UTF8) if count == 1 else line
+            yield line.decode(errors="surrogateescape")
+
+    row_start, number = 0, 1
+    try:
+        header, rows = _read_header(lines(), path)
+        while True:
+            row_start, number = position, count + 1
+            if row_start >= (math.inf if end is None else end) or (row := next(rows, None)) is None:
+                return
+            if row_start < start or not "".join(row).strip():
+                continue
+            if len(row) < len(header) or any(row[len(header) :]):
+                yield number, MalformedError(f"{len(row)} fields, and the header has {len(header)}")
+            else:
+                yield number, dict(zip(header, row, strict=False))
+    except csv.Error as error:
+        # After a broken quote, no later row boundary can be trusted.
+        cause = "lines end in CR alone" if "new-line" in str(error) else error
+        raise InputError(f"{path}:{number}: not valid CSV ({cause})") from None
+    except CutShortError:
+        if row_start >= start:  # Else the cut is in a row of an earlier range.
+            raise
+
+
+def _read_header(lines: Iterator[str], path: str) -> tuple[list[str], Iterator[list[str]]]:
+    filled = (line for line in lines if line.strip(f"{_DELIMITERS} \r\n"))
+    first = next(filled, "")
+    if declared := re.fullmatch(r"sep=(.)\s*", first):  # Excel's own way to name the delimiter.
+        delimiter, first = declared[1], next(filled, "")
+    else:
+        delimiter = max(_DELIMITERS, key=first.count)
+    csv.field_size_limit(MAX_LINE_BYTES)
+    rows = csv.reader(chain([first], lines), delimiter=delimiter, strict=True)
+    header = [name.strip() for name in next(rows)]
+    while header and not header[-1]:
+        header.pop()
+    if twice := [name for name in header if name and header.count(name) > 1]:
+        raise InputError(f"{path}: the header has the column {twice[0]!r} twice")
+    return header, rows
+
+
+def read_parquet(
+    shard: Shard, start: int, end: int | None, fields: Collection[str]
+) -> Iterator[Entry]:
+    """The row groups that start in [start, end), a few rows at a time, by row number."""
+    with _open_parquet(shard.path) as file:
+        names = file.schema_arrow.names
+        wanted = [name for name in names if name in fields]
+        unread = dict.fromkeys(names)  # So that a message can list every column.
+        before = 0
+        for group in range(file.num_row_groups):
+            place = before * shard.decoded_size // max(file.metadata.num_rows, 1)
+            number, before = before, before + file.metadata.row_group(group).num_rows
+            if not start <= place < (math.inf if end is None else end):
+                continue
+            for batch in file.iter_batches(_PARQUET_BATCH_ROWS, [group], wanted, use_threads=False):
+                columns = {name: _values(batch[name]) for name in wanted}
+                for row in range(batch.num_rows):
+                    number += 1
+                    yield number, unread | {name: values[row] for name, values in columns.items()}
+
+
+def count_row_groups(path: str) -> int:
+    with _open_parquet(path) as file:
+        return int(file.num_row_groups)
+
+
+@contextmanager
+def _open_parquet(path: str) -> Iterator[Any]:
+    import pyarrow  # Slow to import.
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            yield file
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{path}: not a readable Parquet file ({first_line(error)})") from None
+
+
+def _values(column: Any) -> list[Any]:
+    try:
+        values = column.to_pylist()
+    except UnicodeDecodeError:  # Bad text must cost only the rows that hold it.
+        values = column.cast("large_binary").to_pylist()
+    return [v.decode(errors="surrogateescape") if isinstance(v, bytes) else v for v in values]

@@ -1,0 +1,49 @@
+"""The special tokens of CodeXGLUE's code completion tasks."""
+
+import json
+from pathlib import Path
+
+from tokenizers import AddedToken
+
+from pipeline.errors import InputError
+from pipeline.tokenizer.loading import CorpusTokenizer
+
+ROLES = {
+    "bos_token": "<s>",
+    "eos_token": "</s>",
+    "sep_token": "<EOL>",
+    "pad_token": "<pad>",
+    "unk_token": "<|UNKNOWN|>",
+}
+_LITERAL_KINDS = ("str", "num", "char")
+
+
+def with_special_tokens(tokenizer: CorpusTokenizer, literals: Path | None) -> CorpusTokenizer:
+    """Add the tokens that are missing, and make all of them swallow the whitespace around them."""
+    values = _read_literals(literals) if literals else {}
+    texts = [*ROLES.values(), *(f"<{kind.upper()}_LIT>" for kind in _LITERAL_KINDS)]
+    texts += [f"<{k.upper()}_LIT:{value}>" for k in _LITERAL_KINDS for value in values.get(k, ())]
+    backend = tokenizer.backend
+    backend.add_special_tokens(
+        [
+            AddedToken(text, lstrip=True, rstrip=True, normalized=False, special=True)
+            for text in texts
+        ]
+    )
+    return CorpusTokenizer(backend, ROLES)
+
+
+def wrap(sample: str) -> str:
+    sample = sample.strip()
+    return sample if sample.startswith("<s>") and sample.endswith("</s>") else f"<s> {sample} </s>"
+
+
+def _read_literals(path: Path) -> dict[str, list[str]]:
+    try:
+        values = dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path}: not a JSON object ({error})") from None
+    lists = [values[kind] for kind in _LITERAL_KINDS if kind in values]
+    if not lists or not all(isinstance(each, list) for each in lists):
+        raise InputError(f"{path}: expected lists of literals under {', '.join(_LITERAL_KINDS)}")
+    return values

@@ -1,0 +1,66 @@
+"""ROOK's chess vocabularies, and its text for a position, a move and their values."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import cache
+from itertools import product
+
+CHARACTERS = "-.0123456789BKNPQRabcdefghknpqrw"
+TOKENS = {"clf": 78, "lm": 79, "lm-cot": 116}  # Of each task's text.
+_OPTIONS = 5
+_NO_MOVE = "0000"
+_FEN = re.compile(
+    r"([1-8BKNPQRbknpqr/]+) ([wb]) (-|[KQkq]{1,4}) (-|[a-h][1-8]) ([0-9]{1,9}) ([0-9]{1,9})"
+)
+
+
+@cache
+def actions() -> tuple[str, ...]:
+    """Every move of a queen or a knight on an empty board, and every promotion, in UCI."""
+    moves = []
+    for file, rank, to_file, to_rank in product(range(8), repeat=4):
+        across, up = abs(to_file - file), abs(to_rank - rank)
+        move = f"{'abcdefgh'[file]}{rank + 1}{'abcdefgh'[to_file]}{to_rank + 1}"
+        if (across or up) and (across == up or across * up in (0, 2)):
+            moves.append(move)
+        if across <= 1 and (rank, to_rank) in ((6, 7), (1, 0)):
+            moves += [move + piece for piece in "bnqr"]
+    return tuple(sorted(moves))
+
+
+def symbols(task: str) -> tuple[str, ...]:
+    return () if task == "clf" else (*actions(), "[OPTIONS]", "[VALUES]", "[ACTION]", _NO_MOVE)
+
+
+def position_text(fen: str) -> str:
+    """77 characters: board, side, castling, en passant and the two counters, filled with dots."""
+    if not (match := _FEN.fullmatch(" ".join(fen.split()))):
+        raise ValueError(f"{fen[:100]!r} is not a FEN of six fields")
+    board, side, castling, passant, *counters = match.groups()
+    ranks = re.sub("[1-8]", lambda gap: "." * int(gap[0]), board).split("/")
+    if list(map(len, ranks)) != [8] * 8:
+        raise ValueError(f"the board {board[:100]!r} is not 8 ranks of 8 squares")
+    if (largest := max(map(int, counters))) > 999:
+        raise ValueError(f"the move counter {largest} does not fit three digits")
+    halfmove, fullmove = map(int, counters)
+    return f"{''.join(ranks)}{side}{castling:.<4}{passant:.<2}{halfmove:.<3}{fullmove:.<3}"
+
+
+def value_text(evaluation: float, white_moves: bool) -> str:
+    """From White's evaluation to the mover's chances, from 0 to 100, in six characters."""
+    if math.isnan(evaluation):
+        raise ValueError("an evaluation is not a number")
+    value = 50 + 50 * math.tanh((evaluation if white_moves else -evaluation) / 10)
+    return f"{value:->6.2f}"
+
+
+def options_text(moves: Sequence[str], evaluations: Sequence[float], white_moves: bool) -> str:
+    if not len(moves) == len(evaluations) <= _OPTIONS:
+        raise ValueError(
+            f"{len(moves)} moves and {len(evaluations)} evaluations; "
+            f"there must be as many of each, and at most {_OPTIONS}"
+        )
+    missing = _OPTIONS - len(moves)
+    values = [value_text(each, white_moves) for each in evaluations] + ["--0.00"] * missing
+    return f"[OPTIONS]{' '.join([*moves, *[_NO_MOVE] * missing])}[VALUES]{' '.join(values)}"

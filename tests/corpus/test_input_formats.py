@@ -1,0 +1,117 @@
+"""Text lines, pickles, CSV, Parquet and folders of source files."""
+
+import csv
+import gzip
+import os
+import pickle
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from tests.references import read_jsonl
+
+TEXTS = ["007", 'a = "x,y"\nb = 2\n', "é = '数据'", *(f"x{n} = {n}\n" * 40 for n in range(60))]
+LENIENT = ("--max-reject-rate", 1)
+
+
+def rejects(prepare):
+    return [(r["line"], r["reason"]) for r in read_jsonl(f"{prepare.prefix}_rejects.jsonl")]
+
+
+def write_csv(path, rows, encoding="utf-8", **dialect):
+    with path.open("w", newline="", encoding=encoding) as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.csv", {}),
+        ("a.CSV", {"encoding": "utf-8-sig", "delimiter": ";"}),
+        ("a.tsv", {"encoding": "utf-16", "delimiter": "\t", "lineterminator": "\n"}),
+    ],
+)
+def test_a_csv_gives_each_row_once_however_it_is_cut(prepare, small_units, name, options):
+    rows = [["id", "code"], *([n, text] for n, text in enumerate(TEXTS)), [], ["", ""]]
+    small_units(1000)
+    assert prepare.documents(write_csv(prepare.shard.with_name(name), rows, **options)) == TEXTS
+    assert prepare.summary["units"] > 1
+
+
+def test_a_csv_row_of_the_wrong_size_is_rejected_by_its_line(prepare, small_units):
+    rows = [["id", "code"], [1, "a\n" * 900], [2, "b", "c"], [3], [4, "d"]]
+    small_units(500)
+    path = write_csv(prepare.shard.with_name("a.csv"), rows)
+    assert prepare.documents(path, *LENIENT) == ["a\n" * 900, "d"]
+    assert rejects(prepare) == [
+        (903, "3 fields, and the header has 2"),
+        (904, "1 fields, and the header has 2"),
+    ]
+    path.write_text('code\nx\n"never closed\ny\n')
+    assert "a.csv:3: not valid CSV" in prepare.fails(path, "--overwrite")
+
+
+def test_parquet_is_read_by_row_group(prepare, small_units):
+    path = prepare.shard.with_name("a.parquet")
+    texts = [*TEXTS[:40], None, *TEXTS[40:]]
+    table = pyarrow.table({"content": texts, "meta": [{"stars": [1]}] * len(texts)})
+    pyarrow.parquet.write_table(table, path, row_group_size=7)
+    small_units(2000)
+    assert prepare.documents(path, *LENIENT) == TEXTS
+    assert prepare.summary["units"] > 3
+    assert rejects(prepare) == [(41, "`content` is null, not a string")]
+    path.write_bytes(path.read_bytes()[:-100])
+    assert "a.parquet: not a readable Parquet file" in prepare.fails(path, "--overwrite")
+
+
+def test_each_line_of_a_text_file_is_a_record(prepare):
+    path = prepare.shard.with_name("a.txt.gz")
+    path.write_bytes(gzip.compress(b'\xef\xbb\xbf[{"a": 1}]\r\n\r\n  b = 2\nbad \xff\nlast'))
+    assert prepare.documents(path, *LENIENT) == ['[{"a": 1}]', "  b = 2", "last"]
+    assert [line for line, _ in rejects(prepare)] == [4]
+
+
+def test_a_pickle_gives_its_functions_with_single_spaces(prepare):
+    path = prepare.shard.with_name("a.pkl")
+    path.write_bytes(pickle.dumps([{"function": "def f():\n\treturn  1\n"}, 5, {"function": "x"}]))
+    assert prepare.documents(path, *LENIENT) == ["def f(): return 1", "x"]
+    assert [line for line, _ in rejects(prepare)] == [2]
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_a_pickle_that_names_anything_is_refused_and_runs_nothing(prepare, tmp_path, protocol):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    path = prepare.shard.with_name("a.pkl")
+    path.write_bytes(pickle.dumps([{"function": "x", "more": MakesAFolder()}], protocol))
+    assert "a.pkl: the pickle is refused: it names posix.mkdir" in prepare.fails(path)
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_folder_of_source_files(prepare):
+    files = {
+        "a/one.py": b"x=1\r\n" * 3,
+        "a/test.py": "# coding: latin-1\ny = 'é'\n".encode("latin-1"),
+        "a/train.js": "\ufeffa = [1,2];".encode(),
+        "binary.c": b"\0\1\2",
+        "empty.py": b"",
+        "README.md": b"# Prose",
+        "package.json": b"{}",
+        ".venv/lib.py": b"hidden = 1",
+    }
+    for name, data in files.items():
+        (path := prepare.shard.parent / name).parent.mkdir(exist_ok=True)
+        path.write_bytes(data)
+    texts = prepare.documents(prepare.shard.parent, "--format", "black", "--tag-language", *LENIENT)
+    assert texts == [
+        "# language: Python\n" + "x = 1\n" * 3,
+        '# language: Python\n# coding: latin-1\ny = "é"\n',
+        "// language: JavaScript\na = [1,2];",
+    ]
+    counts = [prepare.summary[name] for name in ("read", "dropped", "rejected", "other_files")]
+    assert counts == [5, {"empty": 1}, 1, 3]
+    assert "reading its source files, not its jsonl" in prepare.messages
