@@ -6,8 +6,10 @@ from importlib import import_module
 from importlib.metadata import version
 
 COMMANDS = {
-    "prepare": ("jobs.prepare", "format and tokenize JSONL shards into a Megatron dataset"),
+    "prepare": ("jobs.prepare", "format and tokenize a corpus into a Megatron dataset"),
     "inspect": ("jobs.inspect.__main__", "describe or verify a dataset, or show one of its rows"),
+    "tokenizer": ("jobs.tokenizer", "train a byte-level BPE tokenizer on a corpus"),
+    "train": ("jobs.train", "train a new model on a dataset, or fine-tune one, on Ray Train"),
     "generate": ("jobs.generate", "complete a file of prompts, under constraints"),
     "serve": ("jobs.serve", "serve a model over HTTP on Ray Serve"),
     "demo": ("jobs.demo", "prepare some real code, then serve a small model"),
@@ -16,7 +18,8 @@ COMMANDS = {
 
 def main() -> int:
     parser = argparse.ArgumentParser(
-        prog="codemill", description="Prepare code corpora and run constrained generation, on Ray."
+        prog="codemill",
+        description="Prepare code corpora, train on them and run constrained generation, on Ray.",
     )
     parser.add_argument("--version", action="version", version=f"codemill {version('codemill')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

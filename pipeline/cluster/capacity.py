@@ -1,4 +1,4 @@
-"""What a cluster has or can add, and so how many replicas to run and what each one takes."""
+"""What a cluster has or can add, and so how many replicas or trainers to run, and their size."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 from pydantic import BaseModel, Field, field_validator
 
-from pipeline.engine.settings import EngineSettings
+from pipeline.engine.settings import EngineSettings, choose_device
 from pipeline.errors import InputError
 
 
@@ -49,6 +49,12 @@ class Placement:
         return int(self.engine.device == "cuda")
 
 
+class Crew(NamedTuple):
+    workers: int
+    cpus: int  # Per worker.
+    cuda: bool
+
+
 def place(
     engine: EngineSettings, wanted: ReplicaSettings, free: list[Nodes], possible: list[Nodes]
 ) -> Placement:
@@ -66,17 +72,36 @@ def place(
         raise InputError(
             f"--replicas {wanted.replicas} needs a {kind} each, and the cluster can have {room}"
         )
-    if cuda:
-        return Placement(engine, least, most, cpus=1)
+    return Placement(engine, least, most, 1 if cuda else _cpus_each(most, free, hosts))
 
-    # A replica gets as many threads as CPUs. Take the most that still lets all of them fit.
+
+def place_trainers(
+    wanted: int, device: str, most: int, free: list[Nodes], possible: list[Nodes]
+) -> Crew:
+    """With no number `wanted`: one worker per free GPU, up to `most`, or one on the CPU."""
+    gpus = sum(nodes.number * int(nodes.gpus) for nodes in possible)
+    cuda = choose_device(device, gpus > 0) == "cuda"
+    hosts = [nodes for nodes in possible if nodes.cpus >= 1]
+    free_gpus = sum(nodes.number * int(nodes.gpus) for nodes in free)
+    workers = wanted or (min(max(free_gpus, 1), most) if cuda else 1)
+    room = gpus if cuda else sum(nodes.number * int(nodes.cpus) for nodes in hosts)
+    if room < workers and (cuda or hosts):
+        kind = "GPU" if cuda else "CPU"
+        raise InputError(
+            f"--num-workers {workers} needs a {kind} each, and the cluster can have {room}"
+        )
+    return Crew(workers, 1 if cuda else _cpus_each(workers, free, hosts), cuda)
+
+
+def _cpus_each(most: int, free: list[Nodes], hosts: list[Nodes]) -> int:
+    """A process gets as many threads as CPUs. Take the most that still lets all of them fit."""
     spare = [nodes for nodes in free if nodes.cpus >= 1]
     if sum(nodes.number for nodes in spare) < min(most, sum(nodes.number for nodes in hosts)):
         spare = hosts
     for cpus in range(int(max((nodes.cpus for nodes in spare), default=1)), 1, -1):
         if sum(nodes.number * (nodes.cpus // cpus) for nodes in spare) >= most:
-            return Placement(engine, least, most, cpus)
-    return Placement(engine, least, most, cpus=1)
+            return cpus
+    return 1
 
 
 def survey() -> tuple[list[Nodes], list[Nodes]]:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import ray
 import ray.data
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from pipeline.cluster.shared_storage import check_nodes, unseen
 from pipeline.corpus.workers import Result, Task
 from pipeline.errors import InputError
 
@@ -34,7 +34,7 @@ class DataWorkers:
         context.enable_progress_bars = False
         context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
-        self._check_nodes()
+        check_nodes(shared)
         if not ray.available_resources().get("CPU"):
             total = ray.cluster_resources().get("CPU", 0)
             cause = f"all {total:g} are held by other jobs or by Serve" if total else "it has none"
@@ -57,25 +57,11 @@ class DataWorkers:
         )
         return _results(tasks, _Actor, pool, fn_constructor_args=(self._shared, setup))
 
-    def _check_nodes(self) -> None:
-        """Refuse before any work if a node that could take some cannot see the job's files."""
-        here = ray.get_runtime_context().get_node_id()
-        check = ray.remote(num_cpus=0)(_unseen)
-        probes = [
-            check.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-            ).remote(self._shared)
-            for node in ray.nodes()
-            if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here
-        ]
-        if error := next(filter(None, ray.get(probes)), None):
-            raise error
-
 
 class _Actor:
     def __init__(self, shared: Sequence[Path], setup: Callable[[], Callable[[Any], Any]]) -> None:
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
-        self._error = _unseen(shared)  # Nodes that join later have had no check.
+        self._error = unseen(shared)  # Nodes that join later have had no check.
         self._work = self._refuse if self._error else setup()
 
     def __call__(self, batch: Batch) -> Batch:
@@ -114,14 +100,4 @@ def _pack(value: Any) -> bytes:
 
 
 def _where_shared(shared: Sequence[Path], work: Callable[[Any], Any], task: Any) -> Any:
-    return _unseen(shared) or work(task)
-
-
-def _unseen(paths: Sequence[Path]) -> InputError | None:
-    for path in paths:
-        if not path.exists():
-            return InputError(
-                f"node {ray.util.get_node_ip_address()} cannot see {path}; "
-                "the inputs and the output must be on storage that all nodes share"
-            )
-    return None
+    return unseen(shared) or work(task)

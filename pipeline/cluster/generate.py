@@ -12,8 +12,9 @@ from pipeline.batch.settings import GenerateSettings
 from pipeline.cluster.capacity import Placement, ReplicaSettings, place, survey
 from pipeline.cluster.connection import choose_cluster, connected, refuse_job_local_output
 from pipeline.engine.request import Request, Result
-from pipeline.engine.settings import EngineSettings, read_config
+from pipeline.engine.settings import EngineSettings
 from pipeline.errors import EngineStoppedError, InputError, first_line
+from pipeline.model_files import read_config
 from pipeline.storage import fingerprint, local_path
 
 log = logging.getLogger(__name__)

@@ -10,8 +10,9 @@ from pipeline.api.app import make_app
 from pipeline.api.profile import EndpointProfile
 from pipeline.cluster.capacity import Placement
 from pipeline.engine.request import Request, Result
-from pipeline.engine.settings import EngineSettings, identify
+from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError
+from pipeline.model_files import identify_model
 
 NAMESPACE = "codemill"
 
@@ -28,7 +29,7 @@ class Replica:
         self._profile = profile
         self._owner = owner
         self._engine = load_engine(placement.engine)
-        self._identity = identify(placement.engine)
+        self._identity = [identify_model(placement.engine.model), placement.engine.dtype]
 
     def __serve_build_asgi_app__(self) -> Any:
         engine, model = self._engine, self._placement.engine.model
@@ -42,7 +43,10 @@ class Replica:
 
     async def runs(self, engine: EngineSettings) -> Placement | None:
         """This app's placement, if it gives the samples that `engine` (resolved) would."""
-        same = engine.device == self._placement.engine.device and identify(engine) == self._identity
+        same = (
+            engine.device == self._placement.engine.device
+            and [identify_model(engine.model), engine.dtype] == self._identity
+        )
         return self._placement if same else None
 
     async def check_health(self) -> None:

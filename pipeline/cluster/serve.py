@@ -10,8 +10,9 @@ from pydantic import BaseModel, Field
 from pipeline.api.profile import DEFAULT_PREFIX, EndpointProfile
 from pipeline.cluster.capacity import ReplicaSettings, place, survey
 from pipeline.cluster.connection import LOCAL, connected, find_cluster
-from pipeline.engine.settings import EngineSettings, read_config
+from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError
+from pipeline.model_files import read_config
 
 _WATCH_INTERVAL_S = 2.0
 

@@ -11,6 +11,7 @@ from pipeline.engine.patterns import Pattern
 from pipeline.engine.request import Options, Request
 from pipeline.engine.rules import Place, Rules, WordLists
 from pipeline.errors import RequestError
+from pipeline.tokenizer.closed import explain_failure
 from pipeline.tokenizer.vocabulary import Vocabulary
 
 _CACHED_RULES = 32
@@ -69,7 +70,13 @@ class Intake:
             )
         # No more than this can fit, so a huge prompt costs no more to refuse than a long one.
         most_bytes = (context + 2) * self._vocabulary.longest_piece
-        encoding = self._tokenizer.encode(text[-most_bytes:].decode(errors="ignore"))
+        end = text[-most_bytes:].decode(errors="ignore")
+        try:
+            encoding = self._tokenizer.encode(end)
+        except Exception as error:  # tokenizers raises the bare class.
+            raise RequestError(
+                f"`prompt`: {explain_failure(self._tokenizer, end, error)}"
+            ) from None
         ids: list[int] = encoding.ids
         truncated = len(ids) > room or len(text) > most_bytes
         if truncated and not options.truncate_prompt:

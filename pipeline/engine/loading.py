@@ -10,9 +10,10 @@ from pipeline.engine.architectures import take_weights
 from pipeline.engine.engine import Engine
 from pipeline.engine.intake import Intake
 from pipeline.engine.scheduler import Scheduler
-from pipeline.engine.settings import EngineSettings, read_config
+from pipeline.engine.settings import EngineSettings
 from pipeline.engine.transformer import Transformer, Weights
 from pipeline.errors import InputError, first_line
+from pipeline.model_files import read_config
 from pipeline.tokenizer.vocabulary import Vocabulary
 
 # A step takes new prompt tokens up to this many. More fill a GPU; fewer keep a CPU step short.

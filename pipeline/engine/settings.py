@@ -1,19 +1,13 @@
-"""Which model an engine runs, and how. This checks a model's name without importing torch."""
+"""Which model an engine runs, and how."""
 
-import hashlib
-import json
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field, field_validator
 
-from pipeline.errors import InputError, first_line
+from pipeline.errors import InputError
 
-ARCHITECTURES = ("codegen", "gpt2", "llama")
 _DTYPE_SPELLINGS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-_MODEL_FILES = ("config.json", "tokenizer.json", "*.safetensors", "pytorch_model*.bin")
-_SAMPLES_PER_FILE = 64
-_SAMPLE_BYTES = 4096
 
 
 class EngineSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -45,9 +39,7 @@ class EngineSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
 
     def resolved(self, gpu: bool) -> Self:
         """With nothing left to `auto`, and a folder's path absolute. `gpu`: is there one?"""
-        if self.device == "cuda" and not gpu:
-            raise InputError("--device cuda: there is no GPU here, and none can be added")
-        cuda = gpu and self.device != "cpu"
+        cuda = choose_device(self.device, gpu) == "cuda"
         folder = Path(self.model).expanduser()
         fields = {
             "model": str(folder.resolve()) if folder.exists() else self.model,
@@ -58,50 +50,7 @@ class EngineSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
         return self.model_copy(update=fields)
 
 
-def read_config(model: str) -> dict[str, Any]:
-    """The model's config.json. Raises unless it is there and of an architecture that we run."""
-    folder = Path(model).expanduser()
-    path = folder / "config.json" if folder.exists() else _download_config(model)
-    try:
-        config = dict(json.loads(path.read_bytes()))
-    except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"model {model}: not a model's folder, as it has no config.json") from None
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path}: not a JSON object ({error})") from None
-    if (kind := config.get("model_type")) not in ARCHITECTURES:
-        raise InputError(
-            f"model {model}: its architecture is {kind}; supported: {', '.join(ARCHITECTURES)}"
-        )
-    return config
-
-
-def identify(settings: EngineSettings) -> list[Any]:
-    """A JSON value that changes when the model's outputs may.
-
-    A folder is known by its files' sizes and a sample of their bytes, so it can be moved or
-    copied, while weights that are trained further in place are a different model.
-    """
-    folder = Path(settings.model).expanduser()
-    if not folder.is_dir():
-        return [settings.model, settings.dtype]
-    digest = hashlib.sha256()
-    for path in sorted(path for pattern in _MODEL_FILES for path in folder.glob(pattern)):
-        size = path.stat().st_size
-        digest.update(b"%d\n" % size)
-        with path.open("rb") as file:
-            for offset in range(0, size, max(size // _SAMPLES_PER_FILE, _SAMPLE_BYTES)):
-                file.seek(offset)
-                digest.update(file.read(_SAMPLE_BYTES))
-    return [digest.hexdigest(), settings.dtype]
-
-
-def _download_config(model: str) -> Path:
-    from huggingface_hub import hf_hub_download  # Slow to import.
-
-    try:
-        return Path(hf_hub_download(model, "config.json"))
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"model {model}: not a local folder, and not to be had from the Hugging Face hub "
-            f"({first_line(error)})"
-        ) from None
+def choose_device(wanted: str, gpu: bool) -> str:
+    if wanted == "cuda" and not gpu:
+        raise InputError("--device cuda: there is no GPU here, and none can be added")
+    return "cuda" if gpu and wanted != "cpu" else "cpu"

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 import yaml
 
-from pipeline.cluster.capacity import Nodes, ReplicaSettings, place, worker_types
+from pipeline.cluster.capacity import Nodes, ReplicaSettings, place, place_trainers, worker_types
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError
 
@@ -37,6 +37,16 @@ def test_replicas_fit_the_cluster(free, possible, replicas, expected):
 def test_more_replicas_than_the_cluster_can_have_are_refused():
     with pytest.raises(InputError, match="needs a GPU each, and the cluster can have 2"):
         placed([], [Nodes(1, 8, 2)], "3")
+
+
+def test_trainers_fit_the_cluster():
+    cpus, gpus = [Nodes(1, 8, 0)], [Nodes(2, 8, 4)]
+    assert place_trainers(0, "auto", 16, cpus, cpus) == (1, 8, False)
+    assert place_trainers(3, "auto", 16, cpus, cpus) == (3, 2, False)
+    assert place_trainers(0, "auto", 6, gpus, gpus) == (6, 1, True)
+    assert place_trainers(0, "auto", 16, [HEAD], worker_types(CONFIG)) == (1, 1, True)
+    with pytest.raises(InputError, match="needs a GPU each, and the cluster can have 8"):
+        place_trainers(9, "auto", 16, gpus, gpus)
 
 
 def test_cluster_yaml_meets_rays_schema():

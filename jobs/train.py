@@ -1,0 +1,46 @@
+"""Train a new model on a dataset, or fine-tune one, on Ray Train."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from jobs.command import Summary, run_command, table
+from jobs.flags import Flags
+from pipeline.training.settings import TrainSettings
+
+
+def describe(summary: Summary) -> str:
+    validation = summary["valid_loss"] is not None and (
+        f"loss {summary['valid_loss']:.3f}, accuracy {summary['valid_accuracy']:.1%}, "
+        f"on {summary['valid_rows']:,} rows"
+    )
+    rows = {
+        "model": summary["output"],
+        "kind": f"{summary['arch']}, {summary['task']}, {summary['parameters']:,} parameters",
+        "steps": f"{summary['steps']:,} of {summary['batch_size']:,} rows "
+        f"({summary['epochs']:.2f} epochs), in {summary['seconds']:,} s",
+        "  resumed": f"after step {summary['resumed_at']:,}" if summary["resumed_at"] else "",
+        "loss": f"from {summary['first_loss']:.3f} to {summary['loss']:.3f}; see loss.png",
+        "validation": validation or "",
+        "workers": f"{summary['workers']} on {summary['device']} in {summary['precision']}",
+        "engine": summary["engine"],
+    }
+    return table(rows)
+
+
+def main(argv: Sequence[str]) -> int:
+    flags = Flags("train", __doc__)
+    flags.add_fields(TrainSettings)
+    flags.add_address()
+
+    def work(values: dict[str, Any]) -> Summary:
+        settings = flags.build(TrainSettings, values)
+        from pipeline.cluster.train import train  # Imports torch, which --help does not need.
+
+        return train(settings, values.get("address"))
+
+    return run_command(flags, argv, work, describe)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

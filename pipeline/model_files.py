@@ -1,0 +1,62 @@
+"""A model's folder or hub name, checked and identified without importing torch."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import InputError, first_line
+
+ARCHITECTURES = ("codegen", "gpt2", "llama")
+_MODEL_FILES = ("config.json", "tokenizer.json", "*.safetensors", "pytorch_model*.bin")
+_SAMPLES_PER_FILE = 64
+_SAMPLE_BYTES = 4096
+
+
+def read_config(model: str) -> dict[str, Any]:
+    """The model's config.json. Raises unless it is there and of an architecture that we run."""
+    folder = Path(model).expanduser()
+    path = folder / "config.json" if folder.exists() else _download_config(model)
+    try:
+        config = dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"model {model}: not a model's folder, as it has no config.json") from None
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path}: not a JSON object ({error})") from None
+    if (kind := config.get("model_type")) not in ARCHITECTURES:
+        raise InputError(
+            f"model {model}: its architecture is {kind}; supported: {', '.join(ARCHITECTURES)}"
+        )
+    return config
+
+
+def identify_model(model: str) -> str:
+    """A name that changes when the model's outputs may.
+
+    A folder is known by its files' sizes and a sample of their bytes, so it can be moved or
+    copied, while weights that are trained further in place are a different model.
+    """
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        return model
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in _MODEL_FILES for path in folder.glob(pattern)):
+        size = path.stat().st_size
+        digest.update(b"%d\n" % size)
+        with path.open("rb") as file:
+            for offset in range(0, size, max(size // _SAMPLES_PER_FILE, _SAMPLE_BYTES)):
+                file.seek(offset)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()
+
+
+def _download_config(model: str) -> Path:
+    from huggingface_hub import hf_hub_download  # Slow to import.
+
+    try:
+        return Path(hf_hub_download(model, "config.json"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"model {model}: not a local folder, and not to be had from the Hugging Face hub "
+            f"({first_line(error)})"
+        ) from None

@@ -1,0 +1,1 @@
+"""The model and tokenizer factory, and the training loop."""

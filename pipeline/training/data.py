@@ -1,0 +1,129 @@
+"""The rows that a run trains and validates on, and what they say of the model that it needs."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.dataset.locating import Located, locate
+from pipeline.dataset.manifest import StoredFile
+from pipeline.dataset.reader import Rows
+from pipeline.errors import InputError, UsageError
+from pipeline.storage import fingerprint
+from pipeline.tokenizer.loading import CorpusTokenizer, load_tokenizer
+from pipeline.training.settings import CLASSIFICATION, GENERATION, TrainSettings
+
+log = logging.getLogger(__name__)
+
+_USUAL_SEQ_LEN = 512
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    path: Path  # Of one of its files.
+    fingerprint: str
+    train: Rows
+    valid: Rows | None
+    tokenizer: CorpusTokenizer
+    task: str
+    classes: list[str]
+    context: int  # The most positions that the model is given at once.
+
+
+def open_data(settings: TrainSettings, longest: int | None) -> TrainingData:
+    """`longest` is the model's context, if it has one already."""
+    located = locate(settings.data)
+    documents = "input_ids" not in located.stems
+    if settings.seq_len and not documents:
+        raise UsageError("--seq-len cuts `documents`; this dataset's rows have their length")
+    seq_len = settings.seq_len or min(_USUAL_SEQ_LEN, longest or _USUAL_SEQ_LEN)
+    train = _open_rows(located, seq_len)
+    task = CLASSIFICATION if train.is_labelled else GENERATION
+    if settings.task not in (None, task):
+        raise InputError(
+            f"{located.prefix} is a dataset for {task}, not {settings.task}; "
+            "classification takes --layout labelled, and generation any other"
+        )
+    tokenizer = _tokenizer(located, settings)
+    classes = _classes(located, train) if train.is_labelled else []
+
+    valid = None
+    if held_out := _locate_valid(located, settings):
+        valid = _open_rows(held_out, seq_len, required=bool(settings.valid))
+        if valid.is_labelled != train.is_labelled:
+            raise InputError(f"{held_out.prefix} is not a dataset for {task}")
+        ours, theirs = (each.manifest and each.manifest.tokenizer for each in (located, held_out))
+        if ours and theirs and ours != theirs:
+            raise InputError(f"{held_out.prefix} has another tokenizer than {located.prefix}")
+        if classes and (others := _classes(held_out, valid)) != classes[: len(others)]:
+            raise InputError(f"{held_out.prefix} has other classes than {located.prefix}")
+    if not (valid and valid.size):
+        valid = None
+        log.info("no rows to validate on; prepare with --split, or give --valid")
+
+    width = max(train.width or 0, (valid and valid.width) or 0)
+    if width < 2 and task == GENERATION:
+        raise InputError(f"{located.prefix}: a row of one token has nothing to predict")
+    path = Path(f"{next(iter(located.stems.values()))}.idx")
+    context = width - (task == GENERATION)  # The last token is only a target.
+    return TrainingData(path, _identify(located), train, valid, tokenizer, task, classes, context)
+
+
+def _open_rows(located: Located, seq_len: int, required: bool = True) -> Rows:
+    rows = Rows(located, None if "input_ids" in located.stems else seq_len)
+    if required and not rows.size:
+        hint = f" of {seq_len + 1} tokens; lower --seq-len" if rows.is_documents else ""
+        raise InputError(f"{located.prefix} has no row{hint}")
+    if rows.width is None:
+        raise InputError(f"{located.prefix}: its rows are not of one length")
+    return rows
+
+
+def _locate_valid(train: Located, settings: TrainSettings) -> Located | None:
+    other = locate(settings.valid) if settings.valid else train
+    if other.manifest and "valid" in other.manifest.counts.splits:
+        return locate(str(other.prefix), "valid")
+    return other if settings.valid else None
+
+
+def _tokenizer(located: Located, settings: TrainSettings) -> CorpusTokenizer:
+    if not located.manifest:
+        if not (name := settings.tokenizer or settings.model):
+            raise UsageError(f"{located.prefix} has no manifest; name its --tokenizer")
+        return load_tokenizer(name)
+    own = load_tokenizer(str(located.prefix.tokenizer))
+    if settings.tokenizer:
+        named = load_tokenizer(settings.tokenizer)
+        added_tokens(own, named, f"--tokenizer {settings.tokenizer}")
+    return own
+
+
+def added_tokens(dataset: CorpusTokenizer, other: CorpusTokenizer, name: str) -> int:
+    """How many special tokens the dataset adds to `other`. Any other difference is an error."""
+    ours, theirs = ({i: e for e, i in t.backend.get_vocab().items()} for t in (dataset, other))
+    special = {i for i, t in dataset.backend.get_added_tokens_decoder().items() if t.special}
+    added = special.difference(theirs)
+    for token in sorted((ours.keys() | theirs.keys()) - added):
+        if ours.get(token) != theirs.get(token):
+            here, there = (repr(v[token]) if token in v else "unused" for v in (ours, theirs))
+            raise InputError(
+                f"{name} does not match the dataset: id {token} is {there} in that tokenizer, and "
+                f"{here} in the dataset's; prepare the dataset with that tokenizer"
+            )
+    return len(added)
+
+
+def _classes(located: Located, rows: Rows) -> list[str]:
+    if not located.manifest:
+        return list(map(str, range(int(rows.elements("labels").max(initial=0)) + 1)))
+    numbers = range(located.manifest.counts.classes or 0)
+    return list(located.manifest.settings["labels"] or map(str, numbers))
+
+
+def _identify(located: Located) -> str:
+    """By content, so that a dataset can be moved or made again. A foreign .bin is too large."""
+    if located.manifest:
+        return fingerprint(located.manifest.model_dump()["files"])
+    rows = Rows(located)
+    sample = rows.elements("input_ids")
+    indexes = [StoredFile.of(Path(f"{stem}.idx")).crc32 for stem in located.stems.values()]
+    return fingerprint([indexes, sample[:: len(sample) // 1024 + 1].tolist()])

@@ -1,0 +1,113 @@
+"""`train` from end to end: check, train or resume, publish."""
+
+import json
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from pipeline.errors import UsageError
+from pipeline.model_files import identify_model, read_config
+from pipeline.storage import fingerprint, local_path
+from pipeline.training.curve import draw_curve
+from pipeline.training.data import TrainingData, open_data
+from pipeline.training.folder import RunFolder
+from pipeline.training.origin import choose_origin
+from pipeline.training.run import Run
+from pipeline.training.settings import TrainSettings
+
+log = logging.getLogger(__name__)
+
+# Runs `train_worker` where these paths are seen. Gives the first worker's result, and `engine`.
+Launch = Callable[[Run, Sequence[Path]], dict[str, Any]]
+
+
+def run_job(settings: TrainSettings, launch: Launch) -> dict[str, Any]:
+    """Train the model, or find it already trained, and return the summary."""
+    transformers.logging.set_verbosity_error()
+    folder, context, shared = RunFolder(local_path(settings.output)), None, []
+    if settings.model:
+        stored = read_config(settings.model)
+        context = stored.get("max_position_embeddings") or stored.get("n_positions")
+        if (source := Path(settings.model).expanduser().resolve()).exists():
+            if source == folder.path.resolve():
+                raise UsageError("--output is the folder of --model, which a restart needs whole")
+            settings, shared = settings.model_copy(update={"model": str(source)}), [source]
+    data = open_data(settings, context)
+    run = Run.of(settings, folder, choose_origin(settings, data), data)
+    if settings.num_workers > run.batch_size:
+        raise UsageError(
+            f"a step of {run.batch_size} rows leaves some of {settings.num_workers} workers "
+            "with none; raise --batch-size"
+        )
+
+    record = {"settings": settings.model_dump(mode="json"), "recipe": _recipe(run, data)}
+    with folder.hold():
+        if summary := folder.begin(record, settings.overwrite):
+            log.info("%s already holds this model", folder.path)
+            return summary | {"output": str(folder.path), "resumed_at": settings.steps}
+        result = launch(run, [data.path, folder.staged, *shared])
+        history = result.pop("history")
+        _stage_tokenizer(run, data)
+        draw_curve(history, folder.staged / "loss.png")
+        folder.publish_model()
+        summary = _summary(run, data, history) | result
+        folder.write_record(record | {"summary": summary})
+    return summary
+
+
+def _recipe(run: Run, data: TrainingData) -> dict[str, Any]:
+    """The settings, with each file known by its content and not by its name."""
+    settings = run.settings
+    return settings.of_result() | {
+        "data": f"the dataset {data.fingerprint}",
+        "tokenizer": data.tokenizer.fingerprint,
+        "model": settings.model and identify_model(settings.model),
+        "arch_config": settings.arch_config
+        and fingerprint(json.loads(local_path(settings.arch_config).read_bytes())),
+        "task": data.task,
+        "batch_size": run.batch_size,
+        "learning_rate": run.peak_rate,
+    }
+
+
+def _stage_tokenizer(run: Run, data: TrainingData) -> None:
+    staged, eod_id = run.folder.staged, data.tokenizer.eod_id
+    if run.origin.keeps_tokenizer:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(run.origin.source)
+        if data.classes:  # A classifier finds a text's end by this id.
+            tokenizer.pad_token_id = data.tokenizer.pad_id
+        tokenizer.save_pretrained(staged)
+    else:
+        data.tokenizer.save(staged)
+    if run.origin.source and not data.classes and eod_id is not None:
+        # The model has learned to end with the dataset's EOD, which may not be its own.
+        generation = transformers.GenerationConfig.from_pretrained(staged)
+        ends = generation.eos_token_id
+        ends = ends if isinstance(ends, list) else [] if ends is None else [ends]
+        if eod_id not in ends:
+            generation.eos_token_id = [*ends, eod_id]
+            generation.save_pretrained(staged)
+
+
+def _summary(run: Run, data: TrainingData, history: list[dict[str, Any]]) -> dict[str, Any]:
+    last = history[-1]
+    return {
+        "output": str(run.folder.path),
+        "arch": run.origin.config.model_type,
+        "task": data.task,
+        "parameters": run.parameters,
+        "steps": last["step"],
+        "batch_size": run.batch_size,
+        "learning_rate": run.peak_rate,
+        "epochs": round(last["step"] * run.batch_size / run.train.size, 4),
+        "targets": sum(entry["targets"] for entry in history),
+        "first_loss": history[0]["loss"],
+        "loss": last["loss"],
+        "valid_rows": run.eval_rows,
+        "valid_loss": last.get("valid_loss"),
+        "valid_accuracy": last.get("valid_accuracy"),
+        "seconds": round(sum(entry["seconds"] for entry in history), 1),
+    }

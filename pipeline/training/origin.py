@@ -1,0 +1,122 @@
+"""The model that a run starts from: a new one that fits the dataset, or one to fine-tune."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from pipeline.errors import InputError, first_line
+from pipeline.storage import local_path
+from pipeline.tokenizer.loading import load_tokenizer
+from pipeline.training.data import TrainingData, added_tokens
+from pipeline.training.models import check_task, make_config, model_class, respelled
+from pipeline.training.settings import CLASSIFICATION, TrainSettings
+
+_LEAST_CONTEXT = 2048  # So that a model trained on short rows still takes a server's requests.
+
+
+@dataclass(frozen=True)
+class Origin:
+    config: Any
+    source: str | None  # Of the weights.
+    vocab_size: int  # That the dataset needs, which may be more than the source has.
+    keeps_tokenizer: bool = False  # The source's own, with its chat template, serves the result.
+
+    def build(self, seed: int) -> Any:
+        torch.manual_seed(seed)
+        kind = model_class(self.config.finetuning_task)
+        if self.source is None:
+            return kind.from_config(self.config, dtype=torch.float32)
+        try:
+            model, report = kind.from_pretrained(
+                self.source,
+                config=self.config,
+                dtype=torch.float32,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+        except Exception as error:  # Each library below transformers raises its own kinds.
+            raise InputError(f"model {self.source} does not load: {first_line(error)}") from None
+        unfit = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
+        if lacking := sorted(unfit - {"score.weight", "lm_head.weight"}):  # A head may be new.
+            raise InputError(
+                f"model {self.source} lacks {len(lacking)} weights, such as {lacking[0]}"
+            )
+        if self.vocab_size > model.config.vocab_size:
+            model.resize_token_embeddings(self.vocab_size, pad_to_multiple_of=128)
+        return model
+
+    def count_parameters(self) -> int:
+        with torch.device("meta"):
+            model = model_class(self.config.finetuning_task).from_config(self.config)
+        return int(model.num_parameters())
+
+
+def choose_origin(settings: TrainSettings, data: TrainingData) -> Origin:
+    """Raises if the model cannot take the dataset."""
+    origin = _trained(settings.model, data) if settings.model else _new(settings, data)
+    if (context := origin.config.max_position_embeddings) < data.context:
+        raise InputError(
+            f"the model's context is {context} tokens, and the dataset's rows need {data.context}; "
+            f"use a --seq-len of at most {context}"
+        )
+    return origin
+
+
+def _new(settings: TrainSettings, data: TrainingData) -> Origin:
+    tokenizer, arch = data.tokenizer, settings.arch or ""
+    given = _read_json(local_path(settings.arch_config)) if settings.arch_config else {}
+    flags = {
+        "num_hidden_layers": settings.layers,
+        "hidden_size": settings.width,
+        "num_attention_heads": settings.heads,
+    }
+    given = respelled(given, arch) | respelled({k: v for k, v in flags.items() if v}, arch)
+    defaults = {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 4}
+    defaults |= {
+        "vocab_size": tokenizer.vocab_size,
+        "max_position_embeddings": max(data.context, 0 if data.classes else _LEAST_CONTEXT),
+    }
+    if arch == "llama" and isinstance(width := (defaults | given)["hidden_size"], int):
+        defaults["intermediate_size"] = 4 * width
+    ids = {"bos_token_id": tokenizer.eod_id, "eos_token_id": tokenizer.eod_id}
+    config = make_config(respelled(defaults, arch) | given | ids | _for_task(data), arch)
+    if config.vocab_size < tokenizer.vocab_size:
+        raise InputError(
+            f"{settings.arch_config}: vocab_size is less than the dataset's {tokenizer.vocab_size}"
+        )
+    return Origin(config, None, config.vocab_size)
+
+
+def _trained(source: str, data: TrainingData) -> Origin:
+    try:
+        config = transformers.AutoConfig.from_pretrained(source)
+    except Exception as error:
+        raise InputError(f"model {source} does not load: {first_line(error)}") from None
+    check_task(data.task, config.model_type)
+    added = added_tokens(data.tokenizer, load_tokenizer(source), f"model {source}")
+    config.update(_for_task(data))
+    return Origin(config, source, data.tokenizer.vocab_size, keeps_tokenizer=not added)
+
+
+def _for_task(data: TrainingData) -> dict[str, Any]:
+    if data.task != CLASSIFICATION:
+        return {"finetuning_task": data.task}
+    if len(data.classes) < 2:
+        raise InputError("the dataset has only one class, so there is nothing to learn")
+    return {
+        "finetuning_task": data.task,
+        "pad_token_id": data.tokenizer.pad_id,
+        "id2label": dict(enumerate(data.classes)),
+        "label2id": {name: index for index, name in enumerate(data.classes)},
+    }
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path}: not a JSON object ({error})") from None

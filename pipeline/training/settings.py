@@ -1,0 +1,92 @@
+"""The settings of `train`. Its flags are derived from these fields."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+GENERATION, CLASSIFICATION = "text-generation", "text-classification"
+
+# These change how a run is carried out, and not what it learns, so a rerun may give other values.
+_INCIDENTAL = {
+    *("output", "overwrite", "num_workers", "device", "micro_batch_size"),
+    *("valid", "eval_every", "eval_rows", "checkpoint_every"),
+}
+
+
+class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    data: str = Field(min_length=1, description="the dataset, as given to prepare's --output")
+    output: str = Field(min_length=1, description="the folder for the model")
+    arch: Literal["llama", "gpt2", "codegen"] | None = Field(
+        None, description="train a new model of this architecture"
+    )
+    model: str | None = Field(None, min_length=1, description="fine-tune this hub name or folder")
+    task: str | None = Field(
+        None, description=f"{GENERATION} or {CLASSIFICATION} (default: by the dataset's layout)"
+    )
+    tokenizer: str | None = Field(None, description="the tokenizer of a dataset with no manifest")
+    layers: int | None = Field(None, ge=1, description="of a new model (default: 2)")
+    width: int | None = Field(None, ge=1, description="of a new model (default: 128)")
+    heads: int | None = Field(None, ge=1, description="of a new model (default: 4)")
+    arch_config: str | None = Field(
+        None, description="a JSON file with more of a new model's transformers config"
+    )
+    seq_len: int | None = Field(
+        None, ge=1, description="the length to cut `documents` to (default: 512)"
+    )
+    steps: int = Field(100, ge=1, description="optimizer steps")
+    batch_size: int | None = Field(
+        None, ge=1, description="rows per step, over all workers (default: about 4,096 tokens)"
+    )
+    micro_batch_size: int | None = Field(
+        None, ge=1, description="rows per pass; a step accumulates the gradients of its passes"
+    )
+    learning_rate: float | None = Field(
+        None, gt=0, le=1, description="the peak (default: 0.25 / width, or 5e-5 to fine-tune)"
+    )
+    schedule: Literal["cosine", "linear", "constant"] = Field(
+        "cosine", description="after the warm-up; the first two end at a tenth of the peak"
+    )
+    warmup_steps: int | None = Field(None, ge=0, description="(default: a twentieth of the steps)")
+    weight_decay: float = Field(0.1, ge=0, description="AdamW's, for matrices only")
+    max_grad_norm: float = Field(1.0, gt=0, description="gradients are clipped to this norm")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
+        "auto", description="of the passes; `auto` is bf16 or fp16 on a GPU, else fp32"
+    )
+    seed: int = Field(0, ge=0, lt=1 << 63, description="for new weights and the order of rows")
+    valid: str | None = Field(
+        None, description="the dataset to validate on (default: the valid split of --data)"
+    )
+    eval_every: int | None = Field(
+        None, ge=1, description="steps between validations (default: a tenth of them, 50 or more)"
+    )
+    eval_rows: int | None = Field(
+        None, ge=0, description="rows per validation; 0 means all (default: about 65,536 tokens)"
+    )
+    checkpoint_every: int | None = Field(
+        None, ge=1, description="steps between checkpoints (default: a tenth of them, 500 at most)"
+    )
+    num_workers: int = Field(0, ge=0, description="0 means one per GPU, or one on the CPU")
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        "auto", description="`auto` takes GPUs if there are any, or if the cluster can add them"
+    )
+    overwrite: bool = Field(False, description="replace a different run or model in that folder")
+
+    @field_validator("task")
+    @classmethod
+    def _known_task(cls, task: str | None) -> str | None:
+        full = task and f"text-{task.removeprefix('text-')}"
+        if full not in (None, GENERATION, CLASSIFICATION):
+            raise ValueError(f"unknown task {task!r}; known: {GENERATION}, {CLASSIFICATION}")
+        return full
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.arch is None) == (self.model is None):
+            raise ValueError("give either --arch, for a new model, or --model, to fine-tune one")
+        if self.model and (self.layers or self.width or self.heads or self.arch_config):
+            raise ValueError("--layers, --width, --heads and --arch-config go with --arch")
+        return self
+
+    def of_result(self) -> dict[str, Any]:
+        """The settings that the trained weights depend on."""
+        return self.model_dump(mode="json", exclude=_INCIDENTAL)

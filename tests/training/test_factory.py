@@ -1,0 +1,119 @@
+import copy
+import json
+
+import pytest
+import transformers
+
+from pipeline.errors import InputError
+from pipeline.tokenizer import rook
+from pipeline.training.models import make_model
+from pipeline.training.vocabularies import make_closed_tokenizer, make_tokenizer
+from tests.references import megatron_rows, read_jsonl, write_jsonl
+
+SMALL = {
+    "vocab_size": 129,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+}
+CLASSIFIER = {"finetuning_task": "text-classification", "pad_token_id": 3}
+
+
+def test_rooks_classifier_has_its_published_size():
+    tokenizer = make_tokenizer("clf")
+    config = CLASSIFIER | {
+        "vocab_size": len(tokenizer),
+        "pad_token_id": tokenizer.pad_token_id,
+        "hidden_size": 256,
+        "intermediate_size": 1024,
+        "num_hidden_layers": 8,
+        "num_attention_heads": 8,
+        "label2id": {action: index for index, action in enumerate(rook.actions())},
+    }
+    before = copy.deepcopy(config)
+    model = make_model(config, "llama")
+    assert (model.num_parameters(), model.config.vocab_size, config) == (8_929_536, 128, before)
+    assert (model.config.num_labels, model.config.id2label[1031]) == (1968, "e2e4")
+
+
+@pytest.mark.parametrize(
+    ("arch", "more", "name"),
+    [
+        ("llama", {}, "LlamaForCausalLM"),
+        ("gpt2", {}, "GPT2LMHeadModel"),
+        ("codegen", {}, "CodeGenForCausalLM"),
+        ("llama", CLASSIFIER | {"num_labels": 3}, "LlamaForSequenceClassification"),
+        ("gpt2", CLASSIFIER | {"id2label": {"0": "a", "1": "b"}}, "GPT2ForSequenceClassification"),
+    ],
+)
+def test_a_saved_model_is_a_plain_transformers_model(tmp_path, arch, more, name):
+    model = make_model(SMALL | more, arch).eval()
+    model.save_pretrained(tmp_path)
+    auto = "AutoModelForSequenceClassification" if more else "AutoModelForCausalLM"
+    loaded = getattr(transformers, auto).from_pretrained(tmp_path)
+    assert type(model) is type(loaded) is getattr(transformers, name)
+    ids = model.dummy_inputs["input_ids"]
+    assert loaded(ids).logits.allclose(model(ids).logits)
+    assert loaded.get_input_embeddings().weight.shape == (256, 32)
+    assert any(48 in parameter.shape for parameter in loaded.parameters())
+
+
+@pytest.mark.parametrize(
+    ("arch", "more", "message"),
+    [
+        ("bert", {}, "known: codegen, gpt2, llama"),
+        ("llama", {"finetuning_task": "qa"}, "known: text-generation, text-classification"),
+        ("llama", {"hiden_size": 8}, "unknown key 'hiden_size' for llama; known: .*hidden_size"),
+        ("codegen", CLASSIFIER, "gpt2 and llama have"),
+        ("codegen", {"num_attention_heads": 2}, "a multiple of 4 heads"),
+        ("gpt2", {"hidden_size": 30}, "does not divide"),
+        ("gpt2", {"hidden_size": "32"}, "must be an integer"),
+        ("gpt2", {"n_embd": 64}, "hidden_size and n_embd"),
+        ("gpt2", CLASSIFIER, "two or more classes"),
+        ("gpt2", CLASSIFIER | {"num_labels": 3, "label2id": {"a": 0, "b": 1}}, "agree"),
+        ("gpt2", CLASSIFIER | {"num_labels": 2, "pad_token_id": None}, "needs pad_token_id"),
+    ],
+)
+def test_a_bad_config_is_explained(arch, more, message):
+    with pytest.raises(InputError, match=message):
+        make_model(SMALL | more, arch)
+
+
+@pytest.mark.parametrize(
+    ("task", "length", "ids"),
+    [
+        ("clf", 78, {"-": 0, "w": 31, "[SEP]": 32, "[PAD]": 33, "[CLS]": 34, "[MASK]": 35}),
+        ("lm", 79, {"a1a2": 32, "[OPTIONS]": 2000, "[VALUES]": 2001, "[ACTION]": 2002}),
+        ("lm-cot", 116, {"0000": 2003, "[SEP]": 2004, "[PAD]": 2005, "[MASK]": 2007}),
+    ],
+)
+def test_rooks_tokenizers_before_and_after_saving(tmp_path, task, length, ids):
+    make_tokenizer(task).save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "tokenizer_config.json").read_text())
+    assert hasattr(transformers, config["tokenizer_class"]) and "auto_map" not in config
+    for tokenizer in (make_tokenizer(task), transformers.AutoTokenizer.from_pretrained(tmp_path)):
+        encoded = tokenizer(" ".join(ids))
+        assert dict(encoded) == {"input_ids": [*ids.values()], "attention_mask": [1] * len(ids)}
+        assert tokenizer.decode(encoded.input_ids) == "".join(ids)
+        assert tokenizer.model_max_length == length
+
+
+def test_an_unknown_character_is_named():
+    with pytest.raises(ValueError, match="'X' at position 6"):
+        make_tokenizer("lm")(["e2e4", "e2e4 X"])
+    with pytest.raises(InputError, match="known: clf, lm, lm-cot"):
+        make_tokenizer("rl")
+
+
+def test_a_vocabulary_of_ones_own_goes_through_prepare(codemill, tmp_path):
+    make_closed_tokenizer("01+=", ["SUM"]).save_pretrained(tmp_path / "own")
+    shard = write_jsonl(tmp_path / "a.jsonl", [{"code": c} for c in ("1+0=1", "1+2", "SUM 1", " ")])
+    flags = ["--tokenizer", tmp_path / "own", "--seq-len", 5, "--discard-overlong", "--json"]
+    _, out, _ = codemill(
+        "prepare", shard, *flags, "--max-reject-rate", 1, "--output", tmp_path / "s"
+    )
+    assert megatron_rows(tmp_path / "s", "input_ids") == [[1, 2, 0, 3, 1, 6], [4, 1, 6, 6, 6, 6]]
+    [reject] = read_jsonl(tmp_path / "s_rejects.jsonl")
+    assert reject["line"] == 2 and "'2' at position 3" in reject["reason"]
+    assert (json.loads(out)["dropped"], json.loads(out)["formatting"]) == ({"empty": 1}, {})
