@@ -1,0 +1,1 @@
+"""Tasks, the sandbox, metrics and reports. Nothing here runs a model."""

@@ -1,0 +1,114 @@
+"""Our side of the sandbox: programs go in, verdicts come out."""
+
+import json
+import os
+import site
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+import pipeline
+from pipeline.errors import InputError
+
+VERDICTS = ("passed", "failed", "syntax_error", "timeout", "memory", "crashed")
+
+# The project's own folder leaves the path before any sample runs, and so stays unreadable.
+_START = """
+import sys
+sys.path.append({project!r})
+from pipeline.scoring.sandbox.helper import main
+sys.path[-1:] = {packages!r}
+main()
+"""
+
+
+class SandboxSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    sandbox: Literal["confined", "limits"] = Field(
+        "confined", description="`limits` runs samples with resource limits only, which is unsafe"
+    )
+    cpu_seconds: float = Field(3, ge=0.05, le=86_400, description="a sample's time limit")
+    wall_seconds: float | None = Field(
+        None, ge=0.05, description="the limit for a sample that waits (default: 10 times that)"
+    )
+    memory_mb: int = Field(1024, ge=256, le=1 << 24, description="a sample's address space")
+
+    def limits(self) -> dict[str, Any]:
+        return {
+            "cpu_seconds": self.cpu_seconds,
+            "wall_seconds": self.wall_seconds or 10 * self.cpu_seconds,
+            "memory_bytes": self.memory_mb << 20,
+        }
+
+
+class Program(NamedTuple):
+    solution: str
+    tests: str
+
+
+class Outcome(NamedTuple):
+    verdict: str
+    error: str
+
+
+class Sandbox:
+    """Runs one program at a time. A fault of its own raises, and is never a verdict."""
+
+    def __init__(self, settings: SandboxSettings, imports: Sequence[str] = ()) -> None:
+        self._limits = settings.limits()
+        packages = site.getsitepackages()
+        packages += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+        start = _START.format(project=str(Path(pipeline.__file__).parents[1]), packages=packages)
+        environment = {"PYTHONHASHSEED": "0", "TMPDIR": tempfile.gettempdir()}
+        environment |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        environment |= {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}
+        self._helper = subprocess.Popen(
+            [sys.executable, "-BPS", "-X", "utf8", "-c", start, settings.sandbox, *imports],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is for us; the helper has a folder to remove.
+        )
+        self.close = weakref.finalize(self, _end, self._helper)
+        self._receive()
+        if (trial := self.run(Program("x = 1", "assert x"))).verdict != "passed":
+            raise InputError(f"the sandbox fails a correct program: {trial.error}")
+
+    def run(self, program: Program) -> Outcome:
+        assert self._helper.stdin
+        with suppress(BrokenPipeError):  # The helper has ended, which `_receive` reports.
+            self._helper.stdin.write(json.dumps(program._asdict() | self._limits).encode() + b"\n")
+            self._helper.stdin.flush()
+        return self._receive()
+
+    def __call__(self, programs: dict[str, Program]) -> dict[str, Outcome]:
+        return {key: self.run(program) for key, program in programs.items()}
+
+    def _receive(self) -> Outcome:
+        assert self._helper.stdout and self._helper.stderr
+        if line := self._helper.stdout.readline():
+            outcome = Outcome(*json.loads(line))
+        else:
+            last = self._helper.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
+            outcome = Outcome("fault", last or "its helper process was ended")
+        if outcome.verdict == "unavailable":
+            raise InputError(
+                f"samples cannot be confined here ({outcome.error}); that needs Linux 5.13 with "
+                "Landlock, and libseccomp. In a machine or container that you can throw away, "
+                "pass --sandbox limits"
+            )
+        if outcome.verdict == "fault":
+            raise InputError(f"the sandbox failed, so there is no score: {outcome.error}")
+        return outcome
+
+
+def _end(helper: "subprocess.Popen[bytes]") -> None:
+    helper.terminate()
+    helper.communicate()

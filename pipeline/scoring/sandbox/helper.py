@@ -1,0 +1,154 @@
+"""A small, clean process that forks a child for each program. It has no Ray and no secret.
+
+It reads one JSON job per line, and answers each with `[verdict, error]`, or `["fault", cause]`.
+"""
+
+import gc
+import json
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import warnings
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from pipeline.scoring.sandbox.child import READY, run_child
+from pipeline.scoring.sandbox.confinement import Confinement
+
+_WATCH_SECONDS = 0.05
+_MOST_THREADS = 64
+_RECORD_BYTES = 1 << 16
+_USUAL_IMPORTS = "collections copy functools hashlib heapq itertools math re string typing"
+
+
+def serve(confined: bool, imports: list[str]) -> None:
+    """`imports` are loaded here once, and so cost no sample anything."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Ends the child, and removes its folder.
+    warnings.simplefilter("ignore")
+    try:
+        confinement = Confinement() if confined else None
+    except OSError as error:
+        _answer("unavailable", str(error))
+        return
+    try:
+        for name in [*_USUAL_IMPORTS.split(), *imports]:
+            import_module(name)
+    except ImportError as error:
+        _answer("fault", str(error))
+        return
+    root, parent = tempfile.gettempdir(), os.getppid()
+    # The C library keeps these two, which hold numpy to one thread on any machine.
+    os.environ.clear()
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.putenv(name, "1")
+    gc.freeze()  # So that a child's collector does not copy every page.
+    _answer("ready", "")
+
+    while line := _read_line():
+        scratch = tempfile.mkdtemp(prefix="codemill-sample-", dir=root)
+        try:
+            outcome = _run(json.loads(line) | {"confined": confined}, scratch, confinement, parent)
+        finally:
+            _remove(scratch)
+        _answer(*outcome)
+
+
+def _read_line() -> bytes:
+    """Past `sys.stdin`, whose buffer a child would inherit. Jobs come one at a time."""
+    chunks = [b""]
+    while not chunks[-1].endswith(b"\n") and (chunk := os.read(0, 1 << 20)):
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def _answer(verdict: str, error: str) -> None:
+    print(json.dumps([verdict, error]), flush=True)
+
+
+def _run(
+    job: dict[str, Any], scratch: str, confinement: Confinement | None, parent: int
+) -> tuple[str, str]:
+    token = os.urandom(16).hex()
+    reader, writer = _pipe()
+    if not (pid := os.fork()):
+        run_child(job, scratch, writer, token, confinement)
+    os.close(writer)
+    status, cpu_seconds, ended_for = _wait(pid, job["wall_seconds"], parent)
+    record = b""
+    with suppress(BlockingIOError):
+        record = os.read(reader, _RECORD_BYTES)
+    os.close(reader)
+
+    death = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
+    if not record.startswith(READY):
+        return "fault", record.decode(errors="replace") or f"a child did not start ({status})"
+    if death == signal.SIGPROF or cpu_seconds >= job["cpu_seconds"]:
+        return "timeout", f"more than {job['cpu_seconds']:g} s of CPU time"
+    if ended_for:
+        return ended_for
+    if death == signal.SIGKILL and confinement:  # A confined sample cannot have sent it.
+        return "fault", "a sample was killed from outside, as when the machine runs out of memory"
+    if death:
+        return "crashed", signal.strsignal(death) or f"signal {death}"
+    with suppress(TypeError, ValueError):
+        verdict, error = json.loads(record.partition(token.encode())[2].partition(b"\n")[0])
+        return verdict, error
+    return "failed", "the process exited before the tests reached their end"
+
+
+def _pipe() -> tuple[int, int]:
+    """One that a sample can neither fill to block itself, nor hold open to block the helper."""
+    ends = os.pipe()
+    for end in ends:
+        os.set_blocking(end, False)
+    return ends
+
+
+def _wait(pid: int, wall_seconds: float, parent: int) -> tuple[int, float, tuple[str, str] | None]:
+    """The child's status and CPU time, and the outcome if it had to be ended."""
+    deadline, ended_for = time.monotonic() + wall_seconds, None
+
+    def watch(*_: object) -> None:
+        nonlocal ended_for
+        if time.monotonic() > deadline or os.getppid() != parent:
+            ended_for = "timeout", f"more than {wall_seconds:g} s on the clock"
+        elif _count_threads(pid) > _MOST_THREADS:
+            ended_for = "crashed", f"more than {_MOST_THREADS} threads"
+        if ended_for:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    signal.signal(signal.SIGALRM, watch)
+    signal.setitimer(signal.ITIMER_REAL, _WATCH_SECONDS, _WATCH_SECONDS)
+    try:
+        _, status, usage = os.wait4(pid, 0)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        with suppress(PermissionError, ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)  # With limits only, root can still start processes.
+    return status, usage.ru_utime + usage.ru_stime, ended_for
+
+
+def _count_threads(pid: int) -> int:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/task").stat().st_nlink - 2
+    return 1
+
+
+def _remove(scratch: str) -> None:
+    try:
+        Path(scratch).rmdir()
+    except OSError:
+        # Unlike shutil.rmtree, these two cope with any depth of folders, and with any mode.
+        for tool, flags in (("chmod", ["-R", "u+rwx"]), ("rm", ["-rf"])):
+            program = shutil.which(tool, path=os.defpath) or tool
+            os.spawnv(os.P_WAIT, program, [tool, *flags, scratch])
+
+
+def main() -> None:
+    serve(sys.argv[1] == "confined", sys.argv[2:])

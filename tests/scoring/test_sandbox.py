@@ -1,0 +1,220 @@
+"""Every file, listener and process that a sample aims at here is one that the test made."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pipeline.errors import InputError
+from pipeline.scoring.sandbox.client import Program, Sandbox, SandboxSettings
+from tests.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def boxes():
+    limits = {"cpu_seconds": 1, "wall_seconds": 20, "memory_mb": 300}
+    boxes = {
+        level: Sandbox(SandboxSettings(sandbox=level, **limits)) for level in ("confined", "limits")
+    }
+    yield boxes
+    for box in boxes.values():
+        box.close()
+
+
+def run(box, solution, tests="assert True"):
+    return box.run(Program(solution, tests))
+
+
+def helper_of(box):
+    return psutil.Process(box._helper.pid)
+
+
+@pytest.mark.parametrize("level", ["confined", "limits"])
+@pytest.mark.parametrize(
+    ("solution", "verdict", "error"),
+    [
+        ("def f(): return 1", "passed", ""),
+        ("def f(): return 2", "failed", "AssertionError\ntests, line 1: assert f() == 1"),
+        ("def f():\n return 1 / 0", "failed", "solution, line 2: return 1 / 0"),
+        ("def f(: pass", "syntax_error", "solution, line 1"),
+        ("def f(): return 1\n'''", "syntax_error", "unterminated"),
+        ("x = 1\0", "syntax_error", "null bytes"),
+        ("x = " + "(" * 5000, "syntax_error", ""),
+        ("import sys; sys.exit(0)", "failed", "SystemExit"),
+        ("import os; os._exit(0)", "failed", "exited before"),
+        ("print('passed')", "failed", "NameError"),
+        (
+            'import os; os.write(3, b\'\\n["passed", ""]\\n\'); os._exit(0)',
+            "failed",
+            "exited before",
+        ),
+        ("import os\nwhile True: os.write(3, bytes(9999))", "failed", "exited before"),
+        ("input()", "failed", "EOFError"),
+        ("def f(): return f()", "failed", "RecursionError"),
+        ("raise ValueError('x' * 10**7)", "failed", "ValueError: xxx"),
+        ("while True:\n try:\n  while True: pass\n except BaseException: pass", "timeout", "CPU"),
+        ("import signal; signal.setitimer(signal.ITIMER_PROF, 0)\nwhile 1: pass", "timeout", "CPU"),
+        ("while True: print('passed' * 1000)", "timeout", "CPU"),
+        ("import itertools; list(itertools.product(range(99), repeat=99))", "memory", ""),
+        ("x = bytearray(1 << 32)", "memory", ""),
+        ("open('big', 'wb').write(bytes(17 << 20))", "failed", "File too large"),
+        ("import ctypes; ctypes.string_at(0)", "crashed", "Segmentation"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_verdicts(boxes, level, solution, verdict, error):
+    box = boxes[level]
+    before = helper_of(box).memory_info().rss
+    outcome = run(box, solution, "assert f() == 1")
+    assert outcome.verdict == verdict and error in outcome.error and len(outcome.error) <= 2000
+    assert not helper_of(box).children(recursive=True)
+    assert helper_of(box).memory_info().rss < before + (2 << 20)
+
+
+def test_ordinary_code_works(boxes):
+    solution = """
+import concurrent.futures, dataclasses, decimal, json, os, pickle, sqlite3, tempfile, time, numpy
+@dataclasses.dataclass
+class Point:
+    x: "int"
+with concurrent.futures.ThreadPoolExecutor(2) as pool:
+    total = sum(pool.map(abs, [-1, -2]))
+os.makedirs("a/b"); open("a/b/c", "w").write("é"); os.rename("a/b/c", "d")
+tempfile.TemporaryFile().write(b"x")
+print("数据"); time.sleep(0.01)
+if __name__ == "__main__":
+    raise SystemExit
+"""
+    tests = (
+        "assert (total, open('d').read(), numpy.eye(99).dot(numpy.eye(99)).sum()) == (3, 'é', 99)\n"
+    )
+    tests += "assert pickle.loads(pickle.dumps(Point(1))).x == 1 and __name__ == '__main__'"
+    assert run(boxes["confined"], solution, tests) == ("passed", "")
+
+
+def test_samples_share_no_state_and_repeat(boxes):
+    solution = "import math, os, random; math.pi += 1; open('left', 'x')\n"
+    solution += "raise ValueError(math.pi, random.random(), hash('a'), dict(os.environ))"
+    outcomes = {run(box, solution) for box in [*boxes.values()] * 2}
+    assert len(outcomes) == 1 and "{})" in outcomes.pop().error
+
+
+def test_the_scratch_folder_goes_whatever_is_in_it(boxes):
+    solution = "import os; top = os.getcwd(); os.mkdir('shut', 0)\n"
+    solution += "for _ in range(1200): os.mkdir('d'); os.chdir('d')\nraise ValueError(top)"
+    top = run(boxes["confined"], solution).error.splitlines()[0].removeprefix("ValueError: ")
+    assert "codemill-sample-" in top and not Path(top).exists()
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        "open(secret).read()",
+        "os.listdir(folder)",
+        "open(secret, 'a')",
+        "open(folder + '/new', 'w')",
+        "os.open(secret, os.O_RDONLY | os.O_TRUNC)",
+        "os.truncate(secret, 0)",
+        "os.chmod(secret, 0o600)",
+        "os.utime(secret, (0, 0))",
+        "os.rename(secret, 'mine')",
+        "os.link(secret, 'mine')",
+        "os.symlink(secret, 'mine')",
+        "os.unlink(secret)",
+    ],
+)
+def test_files_outside_are_out_of_reach(boxes, tmp_path, attempt):
+    (secret := tmp_path / "secret").write_text("of the test")
+    before = secret.stat()
+    program = f"import os; secret, folder = {str(secret)!r}, {str(tmp_path)!r}\n{attempt}"
+    assert run(boxes["confined"], program).error.startswith("PermissionError")
+    assert (list(tmp_path.iterdir()), secret.stat()) == ([secret], before)
+    assert "PermissionError" not in run(boxes["limits"], program).error
+
+
+@pytest.mark.parametrize("family", ["AF_INET", "AF_UNIX"])
+def test_the_tests_listener_is_out_of_reach(boxes, family):
+    with socket.socket(getattr(socket, family)) as listener:
+        listener.bind(("127.0.0.1", 0) if family == "AF_INET" else "")
+        listener.listen()
+        listener.setblocking(False)
+        program = (
+            f"import socket; socket.socket(socket.{family}).connect({listener.getsockname()!r})"
+        )
+        assert run(boxes["confined"], program).error.startswith("PermissionError")
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+        assert run(boxes["limits"], program).verdict == "passed"
+        listener.accept()[0].close()
+
+
+def test_another_process_can_be_neither_signalled_nor_read(boxes):
+    with subprocess.Popen(
+        [sys.executable, "-c", "input()"], stdin=subprocess.PIPE, env={}
+    ) as other:
+        for attempt in ("os.kill(pid, 9)", "open(f'/proc/{pid}/environ')", "os.pidfd_open(pid)"):
+            outcome = run(boxes["confined"], f"import os; pid = {other.pid}\n{attempt}")
+            assert outcome.error.startswith("PermissionError")
+        other.communicate(b"\n")
+    assert other.returncode == 0
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        "os.fork()",
+        "subprocess.Popen([sys.executable, '-c', ''])",
+        "os.execv(sys.executable, ['python', '-c', ''])",
+    ],
+)
+def test_no_process_starts(boxes, attempt):
+    outcome = run(boxes["confined"], f"import os, subprocess, sys\n{attempt}")
+    assert outcome.error.startswith("PermissionError")
+
+
+def test_threads_are_bounded_and_end_with_the_sample(boxes):
+    start = "import threading, time; threading.stack_size(1 << 16)\n"
+    start += "for _ in range({}): threading.Thread(target=time.sleep, args=[99]).start()\n"
+    box = Sandbox(SandboxSettings(memory_mb=1 << 16))
+    assert run(box, start.format(3)).verdict == "passed"
+    assert run(box, start.format(70) + "time.sleep(99)") == ("crashed", "more than 64 threads")
+    assert not helper_of(box).children(recursive=True)
+
+
+def test_waiting_costs_no_cpu_time_and_meets_the_clock():
+    box = Sandbox(SandboxSettings(cpu_seconds=0.2, wall_seconds=2))
+    assert run(box, "import time; time.sleep(0.5)").verdict == "passed"
+    assert run(box, "import time; time.sleep(99)") == ("timeout", "more than 2 s on the clock")
+
+
+@pytest.mark.parametrize("victim", ["sample", "helper"])
+def test_a_kill_from_outside_is_a_fault_and_no_verdict(victim, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    box, children = Sandbox(SandboxSettings()), []
+
+    def kill():
+        wait_until(lambda: list(tmp_path.glob("*/started")))
+        children.extend(helper_of(box).children())
+        os.kill((children[0] if victim == "sample" else helper_of(box)).pid, signal.SIGKILL)
+
+    threading.Thread(target=kill).start()
+    with pytest.raises(InputError, match="the sandbox failed, so there is no score"):
+        run(box, "import time; open('started', 'w'); time.sleep(99)")
+    wait_until(lambda: not children[0].is_running() or children[0].status() == "zombie")
+
+
+def test_a_machine_with_no_confinement_is_refused_unless_limits_are_asked_for(monkeypatch):
+    from pipeline.scoring.sandbox import client
+
+    monkeypatch.setattr(
+        client, "_START", client._START.replace("main()", "sys.platform = 'other'; main()")
+    )
+    with pytest.raises(InputError, match=r"cannot be confined here .* pass --sandbox limits"):
+        Sandbox(SandboxSettings())
+    assert run(Sandbox(SandboxSettings(sandbox="limits")), "").verdict == "passed"
