@@ -7,7 +7,6 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,9 @@ from benchmarks.machine import describe_machine
 from benchmarks.prepare import write_corpus
 from pipeline.corpus.job import run_job
 from pipeline.corpus.settings import PrepareSettings
-from pipeline.corpus.workers import InProcess
 from pipeline.dataset.indexed import IndexedReader
 from pipeline.dataset.reader import open_dataset
+from pipeline.workers import InProcess
 
 KEYS = ("input_ids", "attention_mask", "labels")
 
@@ -28,7 +27,7 @@ KEYS = ("input_ids", "attention_mask", "labels")
 def prepared(shard: Path, tokenizer: str, **settings: Any) -> str:
     prefix = str(shard.with_suffix(""))
     given = {"inputs": [str(shard)], "output": prefix, "tokenizer": tokenizer, "format": "none"}
-    run_job(PrepareSettings.model_validate(given | settings), lambda *_: nullcontext(InProcess()))
+    run_job(PrepareSettings.model_validate(given | settings), lambda *_: InProcess())
     return prefix
 
 

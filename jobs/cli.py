@@ -12,6 +12,9 @@ COMMANDS = {
     "train": ("jobs.train", "train a new model on a dataset, or fine-tune one, on Ray Train"),
     "generate": ("jobs.generate", "complete a file of prompts, under constraints"),
     "serve": ("jobs.serve", "serve a model over HTTP on Ray Serve"),
+    "score": ("jobs.score", "score a file of samples: pass@k in a sandbox, or lines"),
+    "evaluate": ("jobs.evaluate", "run a model on a benchmark, and score it"),
+    "compare": ("jobs.compare", "give the paired difference of two scored runs"),
     "demo": ("jobs.demo", "prepare some real code, then serve a small model"),
 }
 
@@ -19,7 +22,7 @@ COMMANDS = {
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="codemill",
-        description="Prepare code corpora, train on them and run constrained generation, on Ray.",
+        description="Prepare code corpora; train, run and score code models, on Ray.",
     )
     parser.add_argument("--version", action="version", version=f"codemill {version('codemill')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

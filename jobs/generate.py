@@ -1,30 +1,20 @@
 """Complete a file of prompts, under constraints. The same command again resumes."""
 
-import logging
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from jobs.command import Summary, listing, run_command, table
 from jobs.flags import Flags
-from pipeline.batch.settings import DEFAULT_SEED, GenerateSettings
-from pipeline.cluster.capacity import ReplicaSettings
+from jobs.generation_flags import add_generation_flags, build_generation
+from pipeline.batch.settings import GenerateSettings
 from pipeline.cluster.generate import generate
-from pipeline.engine.request import Options
-from pipeline.engine.settings import EngineSettings
-
-log = logging.getLogger("pipeline")
 
 
 def make_flags() -> Flags:
     flags = Flags("generate", __doc__)
     flags.add_fields(GenerateSettings, "prompts", names={"engine": None, "options": None})
-    flags.add_fields(EngineSettings)
-    names = {"n": "-n", "force_words": "--force", "ban_words": "--ban", "seed": None}
-    flags.add_fields(Options, names=names)
-    flags.add("--seed", help=f"decides the samples (default: {DEFAULT_SEED})")
-    flags.add_fields(ReplicaSettings)
-    flags.add_address()
+    add_generation_flags(flags)
     return flags
 
 
@@ -53,12 +43,10 @@ def main(argv: Sequence[str]) -> int:
     flags = make_flags()
 
     def work(values: dict[str, Any]) -> Summary:
-        engine, options = flags.build(EngineSettings, values), flags.build(Options, values)
-        settings = flags.build(GenerateSettings, values, engine=engine, options=options)
-        for stop in options.stop:
-            if "\\n" in stop:
-                log.warning("--stop %s has a backslash and an n; for a newline, write $'\\n'", stop)
-        return generate(settings, flags.build(ReplicaSettings, values), values.get("address"))
+        fields, scaling = build_generation(flags, values)
+        return generate(
+            flags.build(GenerateSettings, values, **fields), scaling, values.get("address")
+        )
 
     return run_command(flags, argv, work, describe)
 

@@ -30,6 +30,12 @@ def read_config(model: str) -> dict[str, Any]:
     return config
 
 
+def estimate_parameters(config: dict[str, Any]) -> int:
+    width = config.get("hidden_size") or config.get("n_embd") or 4096
+    layers = config.get("num_hidden_layers") or config.get("n_layer") or 32
+    return int(12 * layers * width**2 + config.get("vocab_size", 50_000) * width)
+
+
 def identify_model(model: str) -> str:
     """A name that changes when the model's outputs may.
 

@@ -120,3 +120,9 @@ def make_dataset(codemill, tmp_path, tokenizer_dir):
         return prefix
 
     return make
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Commands start no Ray, however long their work looks."""
+    monkeypatch.setattr("pipeline.cluster.connection.START_SECONDS", float("inf"))

@@ -17,7 +17,6 @@ from pipeline.batch.settings import GenerateSettings
 from pipeline.engine.request import Complete, Request, Result
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import EngineStoppedError, InputError, UsageError
-from pipeline.model_files import identify_model
 from pipeline.progress import progress
 from pipeline.storage import exclusive, local_path
 
@@ -40,15 +39,18 @@ Connect = Callable[[Sequence[Request]], AbstractContextManager[Backend]]
 
 
 def run_job(settings: GenerateSettings, connect: Connect) -> dict[str, Any]:
+    return run_prompts(
+        list(read_prompts(local_path(settings.prompts), settings)), settings, connect
+    )
+
+
+def run_prompts(
+    rows: Sequence[Prompt | Fault], settings: GenerateSettings, connect: Connect
+) -> dict[str, Any]:
     started = time.perf_counter()
     source, output = local_path(settings.prompts), local_path(settings.output)
     if output.resolve() == source.resolve() or output.is_dir():
         raise UsageError(f"--output {output} must be a file, and not the prompts file")
-    rows = list(
-        read_prompts(
-            source, settings, [identify_model(settings.engine.model), settings.engine.dtype]
-        )
-    )
     if not rows:
         raise InputError(f"{source}: no prompts here")
     tally = _Tally(source)

@@ -9,6 +9,7 @@ from pipeline.api.profile import EndpointProfile, as_fields
 from pipeline.batch.settings import GenerateSettings
 from pipeline.engine.request import Options, Request
 from pipeline.errors import RequestError
+from pipeline.model_files import identify_model
 from pipeline.records.lines import read_lines
 from pipeline.records.parsing import MalformedError, is_blank, parse_record, text_field
 from pipeline.records.shards import Shard
@@ -29,10 +30,9 @@ class Fault:
     reason: str
 
 
-def read_prompts(path: Path, settings: GenerateSettings, model: Any) -> Iterator[Prompt | Fault]:
-    """`model` is a JSON value that identifies the weights."""
+def read_prompts(path: Path, settings: GenerateSettings) -> Iterator[Prompt | Fault]:
     lines_by_task: dict[str | int, int] = {}
-    given = settings.given_options()
+    given, model = settings.given_options(), model_key(settings)
     for line, text in enumerate(read_lines(Shard.at(path).path), 1):
         if is_blank(text):
             continue
@@ -45,10 +45,22 @@ def read_prompts(path: Path, settings: GenerateSettings, model: Any) -> Iterator
         except (MalformedError, RequestError) as error:
             yield Fault(line, str(error))
             continue
-        # Defaults are left out, so that a field added later changes no stored key.
-        options = request.options.model_dump(mode="json", exclude_defaults=True)
-        key = fingerprint([model, task_id, request.prompt, options, settings.profile])
-        yield Prompt(line, task_id, request, key)
+        yield make_prompt(line, task_id, request, model)
+
+
+def model_key(settings: GenerateSettings) -> list[Any]:
+    """A JSON value for all that decides a sample, apart from its request."""
+    engine = settings.engine
+    if settings.endpoint:
+        return [engine.model, settings.endpoint]
+    return [identify_model(engine.model), engine.dtype, settings.profile]
+
+
+def make_prompt(line: int, task_id: str | int, request: Request, model: list[Any]) -> Prompt:
+    # Defaults are left out, so that a field added later changes no stored key.
+    options = request.options.model_dump(mode="json", exclude_defaults=True)
+    key = fingerprint([model, task_id, request.prompt, options, request.context])
+    return Prompt(line, task_id, request, key)
 
 
 def _request(record: dict[str, Any], settings: GenerateSettings, given: dict[str, Any]) -> Request:

@@ -46,7 +46,7 @@ def _deciding(settings: GenerateSettings) -> dict[str, Any]:
     profile = {"profile", "function", "prefix"} if settings.profile else {"profile"}
     return (
         settings.engine.model_dump(include={"model", "dtype"})
-        | settings.model_dump(include=profile)
+        | settings.model_dump(include={"endpoint", *profile})
         | defaults
         | settings.given_options()
     )

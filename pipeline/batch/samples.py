@@ -101,6 +101,7 @@ def _rows(prompt: Prompt, result: Result) -> Iterator[dict[str, Any]]:
             "sample": index,
             "completion": sample.text,
             "finish_reason": sample.finish_reason,
+            "stop": sample.stop,
             "appended": sample.appended,
             "healed": bool(result.healed),
             "truncated": result.truncated,

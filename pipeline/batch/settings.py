@@ -1,14 +1,31 @@
 """The settings of `generate`. Its flags are derived from these fields."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from pipeline.api.profile import DEFAULT_PREFIX
 from pipeline.engine.request import Options
 from pipeline.engine.settings import EngineSettings
 
 DEFAULT_SEED = 0  # Without a seed, a resumed run would differ from one that was never stopped.
+
+
+def _completions_url(url: str | None) -> str | None:
+    """From a server's address, with or without /v1, to its completions route."""
+    if url is None:
+        return None
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("expected a URL such as http://localhost:8000/v1")
+    if "@" in parts.netloc:
+        raise ValueError("the URL is recorded with the results, so give a key in OPENAI_API_KEY")
+    path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat") or "/v1"
+    return parts._replace(path=f"{path}/completions").geturl()
+
+
+Endpoint = Annotated[str | None, AfterValidator(_completions_url)]
 
 
 class GenerateSettings(BaseModel, frozen=True, extra="forbid"):
@@ -19,6 +36,7 @@ class GenerateSettings(BaseModel, frozen=True, extra="forbid"):
     )
     function: bool = Field(False, description="with the profile: the flag of rows that have none")
     prefix: str = Field(DEFAULT_PREFIX, description="with the profile: text before each prompt")
+    endpoint: Endpoint = Field(None, description="take samples from this OpenAI-compatible URL")
     limit: int | None = Field(None, ge=1, description="take only this many prompts")
     overwrite: bool = Field(False, description="start over, in place of the samples at --output")
     engine: EngineSettings = EngineSettings()
@@ -28,6 +46,8 @@ class GenerateSettings(BaseModel, frozen=True, extra="forbid"):
     def _profile_is_on(self) -> Self:
         if not self.profile and (self.function or self.prefix != DEFAULT_PREFIX):
             raise ValueError("--function and --prefix need --profile endpoint")
+        if self.profile and self.endpoint:
+            raise ValueError("--profile needs our own engine, and not an --endpoint")
         return self
 
     def given_options(self) -> dict[str, Any]:

@@ -35,9 +35,21 @@ def find_cluster(address: str | None) -> str | None:
     return None  # No marker, or that of a cluster which has ended.
 
 
-def choose_cluster(address: str | None, work_seconds: float) -> str | None:
-    """Where to run, or None if the work would end before a Ray had started."""
-    return find_cluster(address) or (LOCAL if work_seconds > START_SECONDS else None)
+class Connection(ExitStack):
+    """Joins a Ray when some work first calls for one, and stays until the block ends."""
+
+    def __init__(self, address: str | None, *, for_data: bool = False) -> None:
+        super().__init__()
+        self._address, self._for_data, self._has_joined = address, for_data, False
+
+    def join(self, work_seconds: float) -> bool:
+        """False if there is no Ray at hand, and the work would end before one had started."""
+        if not self._has_joined:
+            own = LOCAL if work_seconds > START_SECONDS else None
+            if cluster := find_cluster(self._address) or own:
+                self.enter_context(connected(cluster, for_data=self._for_data))
+                self._has_joined = True
+        return self._has_joined
 
 
 def quiet_environment(home: Path) -> dict[str, str]:

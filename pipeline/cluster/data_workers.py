@@ -1,4 +1,4 @@
-"""`prepare`'s stages on Ray Data. Tasks and small results pass through Ray; tokens never do."""
+"""A job's stages on Ray Data. Tasks and small results pass through Ray; tokens never do."""
 
 import logging
 import os
@@ -13,8 +13,8 @@ import ray
 import ray.data
 
 from pipeline.cluster.shared_storage import check_nodes, unseen
-from pipeline.corpus.workers import Result, Task
 from pipeline.errors import InputError
+from pipeline.workers import Result, Task
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +27,11 @@ _THREAD_VARIABLES = ("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS")
 class DataWorkers:
     engine = "ray"
 
-    def __init__(self, most: int | None, shared: Sequence[Path]) -> None:
-        self._most = most
+    def __init__(
+        self, most: int | None, shared: Sequence[Path], cpus: int = 1, gpus: int = 0
+    ) -> None:
+        """`cpus` and `gpus` are for each worker of `map_with_setup`."""
+        self._most, self._cpus, self._gpus = most, cpus, gpus
         self._shared = shared
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = False
@@ -50,19 +53,30 @@ class DataWorkers:
         self, setup: Callable[[], Callable[[Task], Result]], tasks: Sequence[Task]
     ) -> Iterator[Result]:
         most = min(self._most or len(tasks), len(tasks))
-        free = int(ray.available_resources().get("CPU", 0))
+        spare = ray.available_resources()
+        free = int(spare.get("GPU", 0) if self._gpus else spare.get("CPU", 0) // self._cpus)
         # A pool that needs only one actor starts on any cluster, and grows as the cluster does.
         pool = ray.data.ActorPoolStrategy(
             min_size=1, max_size=most, initial_size=max(1, min(free, most))
         )
-        return _results(tasks, _Actor, pool, fn_constructor_args=(self._shared, setup))
+        return _results(
+            tasks,
+            _Actor,
+            pool,
+            self._cpus,
+            num_gpus=self._gpus,
+            fn_constructor_args=(self._shared, setup),
+        )
 
 
 class _Actor:
     def __init__(self, shared: Sequence[Path], setup: Callable[[], Callable[[Any], Any]]) -> None:
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
         self._error = unseen(shared)  # Nodes that join later have had no check.
-        self._work = self._refuse if self._error else setup()
+        try:
+            self._work = self._refuse if self._error else setup()
+        except InputError as error:
+            self._error, self._work = error, self._refuse
 
     def __call__(self, batch: Batch) -> Batch:
         return _run(self._work, batch)
@@ -71,12 +85,14 @@ class _Actor:
         return self._error
 
 
-def _results(tasks: Sequence[Any], function: Any, compute: Any, **options: Any) -> Iterator[Any]:
+def _results(
+    tasks: Sequence[Any], function: Any, compute: Any, cpus: int = 1, **options: Any
+) -> Iterator[Any]:
     # One block per task, put in the object store by the driver: a read stage would need a CPU
     # of its own, and starve behind an actor pool that holds them all.
     items = [{"task": _pack(task)} for task in tasks]
     dataset = ray.data.from_items(items, override_num_blocks=len(items)).map_batches(
-        function, batch_size=None, compute=compute, num_cpus=1, **options
+        function, batch_size=None, compute=compute, num_cpus=cpus, **options
     )
     for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
         for result in map(pickle.loads, batch["result"]):

@@ -10,11 +10,11 @@ from typing import Any
 from pipeline.batch.job import Backend, run_job
 from pipeline.batch.settings import GenerateSettings
 from pipeline.cluster.capacity import Placement, ReplicaSettings, place, survey
-from pipeline.cluster.connection import choose_cluster, connected, refuse_job_local_output
+from pipeline.cluster.connection import Connection, refuse_job_local_output
 from pipeline.engine.request import Request, Result
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import EngineStoppedError, InputError, first_line
-from pipeline.model_files import read_config
+from pipeline.model_files import estimate_parameters, read_config
 from pipeline.storage import fingerprint, local_path
 
 log = logging.getLogger(__name__)
@@ -29,22 +29,30 @@ def generate(
     settings: GenerateSettings, scaling: ReplicaSettings, address: str | None = None
 ) -> dict[str, Any]:
     """Write the samples that `settings` describe, and return the run's summary."""
-    output = local_path(settings.output)
-    refuse_job_local_output(output)
+    refuse_job_local_output(local_path(settings.output))
+    with Connection(address) as connection:
+        return run_job(settings, partial(connect_backend, connection, settings, scaling))
 
-    @contextmanager
-    def connect(requests: Sequence[Request]) -> Iterator[Backend]:
-        seconds = _estimate_seconds(read_config(settings.engine.model), requests)
-        cluster = choose_cluster(address, math.inf if scaling.replicas else seconds)
-        with ExitStack() as stack:
-            if cluster is None:
-                yield _in_process(settings.engine, stack)
-            else:
-                stack.enter_context(connected(cluster))
-                app = f"codemill-{fingerprint(str(output))[:12]}"
-                yield _on_serve(settings.engine, scaling, requests, app, stack)
 
-    return run_job(settings, connect)
+@contextmanager
+def connect_backend(
+    connection: Connection,
+    settings: GenerateSettings,
+    scaling: ReplicaSettings,
+    requests: Sequence[Request],
+) -> Iterator[Backend]:
+    if settings.endpoint:
+        from pipeline.batch.remote import remote_backend
+
+        yield remote_backend(settings.endpoint, settings.engine)
+        return
+    seconds = _estimate_seconds(read_config(settings.engine.model), requests)
+    with ExitStack() as stack:
+        if connection.join(math.inf if scaling.replicas else seconds):
+            app = f"codemill-{fingerprint(str(local_path(settings.output)))[:12]}"
+            yield _on_serve(settings.engine, scaling, requests, app, stack)
+        else:
+            yield _in_process(settings.engine, stack)
 
 
 def _in_process(settings: EngineSettings, stack: ExitStack) -> Backend:
@@ -119,9 +127,7 @@ def _sequences(request: Request) -> int:
 
 
 def _estimate_seconds(config: dict[str, Any], requests: Sequence[Request]) -> float:
-    width = config.get("hidden_size") or config.get("n_embd") or 4096
-    layers = config.get("num_hidden_layers") or config.get("n_layer") or 32
-    parameters = 12 * layers * width**2 + config.get("vocab_size", 50_000) * width
+    parameters = estimate_parameters(config)
     tokens = sum(len(r.prompt) / 3 + _sequences(r) * r.options.max_tokens for r in requests)
     steps = max(request.options.max_tokens for request in requests)
     return float(parameters * (2 * tokens / _FLOPS + 4 * steps / _BYTES_PER_SECOND))

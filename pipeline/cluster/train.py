@@ -1,5 +1,6 @@
 """`train` on Ray Train, or in this process if that ends before a Ray would have started."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 
 import torch
 
-from pipeline.cluster.connection import LOCAL, choose_cluster, connected, refuse_job_local_output
+from pipeline.cluster.connection import Connection, refuse_job_local_output
 from pipeline.engine.settings import choose_device
 from pipeline.progress import progress
 from pipeline.storage import local_path
@@ -29,12 +30,12 @@ def train(settings: TrainSettings, address: str | None = None) -> dict[str, Any]
 
 def _launch(address: str | None, run: Run, shared: Sequence[Path]) -> dict[str, Any]:
     settings = run.settings
-    cluster = choose_cluster(address, run.cpu_seconds)
-    if cluster is None and settings.num_workers <= 1:
-        device = torch.device(choose_device(settings.device, torch.cuda.is_available()))
-        with _showing_progress(run):
-            return train_worker(run, device) | {"engine": "in-process"}
-    with connected(cluster or LOCAL):
+    with Connection(address) as connection:
+        several = settings.num_workers > 1 or torch.cuda.device_count() > 1
+        if not connection.join(math.inf if several else run.cpu_seconds):
+            device = torch.device(choose_device(settings.device, torch.cuda.is_available()))
+            with _showing_progress(run):
+                return train_worker(run, device) | {"engine": "in-process"}
         from pipeline.cluster.train_workers import fit
 
         with _showing_progress(run):

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,6 @@ from pipeline.corpus.parts import PART_VERSION, Part, PartSummary
 from pipeline.corpus.settings import PrepareSettings
 from pipeline.corpus.tokenizing import UnitTokenizer
 from pipeline.corpus.units import PACES, Unit, make_units
-from pipeline.corpus.workers import Workers
 from pipeline.corpus.workspace import Workspace
 from pipeline.corpus.writing import write_rows
 from pipeline.dataset.manifest import SPLITS, Manifest, Prefix, StoredFile, TokenizerFacts
@@ -27,11 +25,9 @@ from pipeline.records.shards import Shard, find_shards
 from pipeline.storage import local_path
 from pipeline.tokenizer import closed, codexglue
 from pipeline.tokenizer.loading import CorpusTokenizer, load_tokenizer
+from pipeline.workers import Hire, Workers
 
 log = logging.getLogger(__name__)
-
-# Gives workers for about this many CPU-seconds of work, which must all see these paths.
-Hire = Callable[[float, Sequence[Path]], AbstractContextManager[Workers]]
 
 
 def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
@@ -57,7 +53,7 @@ def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
         "formatter": formatter,
     }
 
-    with workspace.hold(), ExitStack() as stack:
+    with workspace.hold():
         if manifest := existing.find_same_dataset(workspace.prefix, settings, provenance):
             log.info("%s already holds this dataset", workspace.prefix)
             return _summary(workspace.prefix, manifest, "in-process", clock, 0, 0)
@@ -74,7 +70,7 @@ def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
         seconds = sum(unit.weight for unit in todo) / pace.bytes_per_second
         seconds += sum(unit.weight for unit in units) / PACES["none"].bytes_per_second / 2
         shared = [workspace.tokenizer, Path(shards[0].path), Path(shards[-1].path)]
-        workers = stack.enter_context(hire(seconds, shared))
+        workers = hire(seconds, shared)
         clock.lap("start")
 
         _tokenize(todo, partial(UnitTokenizer, settings, facts, workspace), workers, settings)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_v
 
 from pipeline.corpus.languages import SOURCE_SUFFIXES, TAGS, canonical
 from pipeline.dataset.manifest import SPLITS
+from pipeline.lists import by_commas
 from pipeline.records.shards import Search
 from pipeline.tokenizer import rook
 
@@ -26,14 +27,6 @@ _LAYOUT_FIELDS = {"layout", "seq_len", "sliding_stride", "discard_overlong", "ma
 _CODEXGLUE_LAYOUTS = ("blocks", "eval-blocks")
 
 
-def _by_commas(value: Any) -> Any:
-    if not isinstance(value, str | list | tuple):
-        return value
-    items = [value] if isinstance(value, str) else value
-    pieces = (item.split(",") if isinstance(item, str) else [item] for item in items)
-    return [item.strip() if isinstance(item, str) else item for piece in pieces for item in piece]
-
-
 class InputSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """Where a corpus's records come from."""
 
@@ -49,7 +42,7 @@ class InputSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     subset: Literal["train", "dev", "test"] | None = Field(
         None, description="from a folder, take only the files of this name"
     )
-    languages: Annotated[tuple[str, ...], BeforeValidator(_by_commas)] = Field(
+    languages: Annotated[tuple[str, ...], BeforeValidator(by_commas)] = Field(
         (), description="from a folder, take only these subfolders, such as python,java"
     )
     max_reject_rate: float = Field(
@@ -93,8 +86,8 @@ class PrepareSettings(InputSettings, frozen=True):
         (), description="the class names of `labelled`: a,b,c, or a file with one on each line"
     )
     literals: str | None = Field(None, description="CodeXGLUE's literals.json, for the blocks")
-    split: Annotated[tuple[Annotated[float, Field(ge=0)], ...], BeforeValidator(_by_commas)] = (
-        Field((), description="the shares of train, valid and test, such as 98,1,1")
+    split: Annotated[tuple[Annotated[float, Field(ge=0)], ...], BeforeValidator(by_commas)] = Field(
+        (), description="the shares of train, valid and test, such as 98,1,1"
     )
     num_workers: int = Field(0, ge=0, description="the most workers to use; 0 means all CPUs")
     allow_truncated: bool = Field(
@@ -138,7 +131,7 @@ class PrepareSettings(InputSettings, frozen=True):
     @classmethod
     def _listed_or_in_a_file(cls, labels: tuple[str, ...]) -> tuple[str, ...]:
         if len(labels) == 1 and "," in labels[0]:
-            labels = tuple(_by_commas(labels))
+            labels = tuple(by_commas(labels))
         elif len(labels) == 1:
             data = Path(labels[0]).expanduser().read_bytes()
             lines = data.decode(json.detect_encoding(data)).splitlines()

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.corpus.layouts.plan import Layout, Plans, Slice
-from pipeline.corpus.workers import InProcess, Workers
 from pipeline.dataset.indexed import IndexLayout
 from pipeline.dataset.manifest import StoredFile, pair_name
 from pipeline.dataset.ranges import RangeWriter, Written, combine
 from pipeline.errors import InputError
 from pipeline.progress import progress
+from pipeline.workers import InProcess, Workers
 
 _LEAST_SHARED_BYTES = 256 << 20  # Less is written here sooner than a worker could start.
 

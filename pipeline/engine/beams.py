@@ -1,4 +1,4 @@
-"""Beam search, with length penalty 1. Unconstrained, it is that of transformers' `generate`.
+"""Beam search. Unconstrained, it is that of transformers' `generate`.
 
 With forced words, the beams are shared out between the levels of progress towards them, so the
 search weighs every place where a word could go (Post and Vilar 2018, dynamic beam allocation).
@@ -23,10 +23,6 @@ class _Candidate(NamedTuple):
     hypothesis: Hypothesis
     parent: int
     logprob: float  # Of all its tokens.
-
-    @property
-    def score(self) -> float:
-        return self.logprob / max(len(self.hypothesis.tokens), 1)
 
 
 class BeamSearch:
@@ -56,16 +52,24 @@ class BeamSearch:
             return candidate._replace(hypothesis=with_logprob(candidate.hypothesis, row, wanted))
 
         self._ended += [noted(c) for c in levels[0][:width] if c.hypothesis.finish_reason]
-        self._ended.sort(key=lambda candidate: (candidate.hypothesis.appended, -candidate.score))
+        self._ended.sort(
+            key=lambda candidate: (candidate.hypothesis.appended, -self._score(candidate))
+        )
         del self._ended[width:]
 
         going = [[c for c in levels[n] if not c.hypothesis.finish_reason] for n in sorted(levels)]
         kept = [noted(c) for c in _share_out([level for level in going if level], width)]
-        if len(self._ended) == width and all(c.score <= self._ended[-1].score for c in kept):
+        if len(self._ended) == width and all(
+            self._score(c) <= self._score(self._ended[-1]) for c in kept
+        ):
             kept = []
         self.live = [candidate.hypothesis for candidate in kept]
         self.parents = [candidate.parent for candidate in kept]
         self._logprobs = [candidate.logprob for candidate in kept]
+
+    def _score(self, candidate: _Candidate) -> float:
+        length = max(len(candidate.hypothesis.tokens), 1)
+        return float(candidate.logprob / length**self._options.length_penalty)
 
     def _candidates(self, logits: Tensor) -> list[_Candidate]:
         """The extensions worth a look, likeliest first. There is always one."""

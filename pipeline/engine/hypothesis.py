@@ -22,6 +22,7 @@ class Hypothesis:
     appended: bool = False
     finish_reason: FinishReason | None = None
     logprobs: tuple[TokenLogprob, ...] = ()
+    stop: str | None = None
 
     def extend(self, token: int) -> Self | None:
         """The hypothesis with `token` added, or None if that would break a constraint."""
@@ -39,9 +40,10 @@ class Hypothesis:
         appended = self.appended or (len(self.tail) > left and rules.need(self.place) > 0)
         finish_reason: FinishReason | None = None if left else "length"
         tail: tuple[int, ...] | None = ()
+        stop = None
         if rules.is_stopped(place):
             # A cut can take a forced word away, or leave a banned one whole at the end.
-            text, finish_reason = self._cut(text), "stop"
+            (text, stop), finish_reason = self._cut(text), "stop"
             place = rules.after(Place(), text)
             if not rules.may_end(place):
                 return None
@@ -54,7 +56,7 @@ class Hypothesis:
         if tail is None or len(tail) > left:
             return None
         return type(self)(
-            rules, place, tail, left, tokens, text, appended, finish_reason, self.logprobs
+            rules, place, tail, left, tokens, text, appended, finish_reason, self.logprobs, stop
         )
 
     def fall_back(self) -> Self:
@@ -72,9 +74,12 @@ class Hypothesis:
             tokens=self.tokens,
             appended=self.appended,
             logprobs=self.logprobs if with_logprobs else None,
+            stop=self.stop,
         )
 
-    def _cut(self, text: bytes) -> bytes:
+    def _cut(self, text: bytes) -> tuple[bytes, str]:
+        """The text before the first stop, and that stop."""
         decoded = text.decode(errors="replace")
-        starts = [stop.find(decoded) for stop in self.rules.lists.stops]
-        return decoded[: min(start for start in starts if start is not None)].encode()
+        starts = [(stop.find(decoded), stop.text) for stop in self.rules.lists.stops]
+        start, stop = min((start, stop) for start, stop in starts if start is not None)
+        return decoded[:start].encode(), stop

@@ -23,20 +23,29 @@ _CACHE_SHARE_OF_FREE_MEMORY = {"cpu": 0.4, "cuda": 0.6}
 
 def load_engine(settings: EngineSettings) -> Engine:
     settings = settings.resolved(torch.cuda.is_available())
+    model = load_model(settings, transformers.AutoModelForCausalLM)
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(settings.model)
+    except Exception as error:  # Each library below transformers raises its own kinds.
+        raise InputError(f"model {settings.model} does not load: {first_line(error)}") from None
+    return build_engine(model, tokenizer, settings)
+
+
+def load_model(settings: EngineSettings, kind: Any) -> Any:
+    """On the CPU. `kind` is one of transformers' Auto classes, and `settings` are resolved."""
     read_config(settings.model)
     transformers.logging.disable_progress_bar()
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(settings.model)
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        model, report = kind.from_pretrained(
             settings.model, dtype=getattr(torch, settings.dtype), output_loading_info=True
         )
-    except Exception as error:  # Each library below transformers raises its own kinds.
+    except Exception as error:
         raise InputError(f"model {settings.model} does not load: {first_line(error)}") from None
     if missing := sorted(report["missing_keys"]):  # transformers fills these with noise.
         raise InputError(
             f"model {settings.model} lacks {len(missing)} weights, such as {missing[0]}"
         )
-    return build_engine(model, tokenizer, settings)
+    return model
 
 
 def build_engine(model: Any, tokenizer: Any, settings: EngineSettings) -> Engine:

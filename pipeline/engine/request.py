@@ -36,6 +36,9 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     top_k: int = Field(0, ge=-1, description="sample from this many tokens; 0 means all")
     seed: int | None = Field(None, description="makes sampling repeatable")
     num_beams: int = Field(1, ge=1, le=64, description="above 1, beam search replaces sampling")
+    length_penalty: float = Field(
+        1.0, ge=-8, le=8, description="beams are ranked by log-probability / length^this"
+    )
     stop: tuple[_Text, ...] = Field(
         (), max_length=32, description="end before this text (repeatable)"
     )
@@ -99,6 +102,7 @@ class Sample:
     tokens: tuple[int, ...]  # All that were generated, with those of a stop, or the EOS.
     appended: bool  # A forced word went in only as the budget ran out.
     logprobs: tuple[TokenLogprob, ...] | None
+    stop: str | None = None  # The stop that the text was cut at.
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The special tokens of CodeXGLUE's code completion tasks."""
 
 import json
+import re
 from pathlib import Path
 
 from tokenizers import AddedToken
@@ -24,6 +25,8 @@ def with_special_tokens(tokenizer: CorpusTokenizer, literals: Path | None) -> Co
     texts = [*ROLES.values(), *(f"<{kind.upper()}_LIT>" for kind in _LITERAL_KINDS)]
     texts += [f"<{k.upper()}_LIT:{value}>" for k in _LITERAL_KINDS for value in values.get(k, ())]
     backend = tokenizer.backend
+    added = (token.content for token in backend.get_added_tokens_decoder().values())
+    texts += [text for text in added if re.match("<(STR|NUM|CHAR)_LIT:", text)]
     backend.add_special_tokens(
         [
             AddedToken(text, lstrip=True, rstrip=True, normalized=False, special=True)

@@ -89,6 +89,21 @@ def load_tokenizer(name: str) -> CorpusTokenizer:
     return CorpusTokenizer(backend, {"eos_token": _find_eod(name, backend, find)})
 
 
+def added_tokens(dataset: CorpusTokenizer, other: CorpusTokenizer, name: str) -> int:
+    """How many special tokens the dataset adds to `other`. Any other difference is an error."""
+    ours, theirs = ({i: e for e, i in t.backend.get_vocab().items()} for t in (dataset, other))
+    special = {i for i, t in dataset.backend.get_added_tokens_decoder().items() if t.special}
+    added = special.difference(theirs)
+    for token in sorted((ours.keys() | theirs.keys()) - added):
+        if ours.get(token) != theirs.get(token):
+            here, there = (repr(v[token]) if token in v else "unused" for v in (ours, theirs))
+            raise InputError(
+                f"{name} does not match the dataset: id {token} is {there} in that tokenizer, and "
+                f"{here} in the dataset's; prepare the dataset with that tokenizer"
+            )
+    return len(added)
+
+
 def _finder(name: str) -> Finder:
     path = Path(name).expanduser()
     if path.exists():

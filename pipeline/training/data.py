@@ -9,7 +9,7 @@ from pipeline.dataset.manifest import StoredFile
 from pipeline.dataset.reader import Rows
 from pipeline.errors import InputError, UsageError
 from pipeline.storage import fingerprint
-from pipeline.tokenizer.loading import CorpusTokenizer, load_tokenizer
+from pipeline.tokenizer.loading import CorpusTokenizer, added_tokens, load_tokenizer
 from pipeline.training.settings import CLASSIFICATION, GENERATION, TrainSettings
 
 log = logging.getLogger(__name__)
@@ -95,21 +95,6 @@ def _tokenizer(located: Located, settings: TrainSettings) -> CorpusTokenizer:
         named = load_tokenizer(settings.tokenizer)
         added_tokens(own, named, f"--tokenizer {settings.tokenizer}")
     return own
-
-
-def added_tokens(dataset: CorpusTokenizer, other: CorpusTokenizer, name: str) -> int:
-    """How many special tokens the dataset adds to `other`. Any other difference is an error."""
-    ours, theirs = ({i: e for e, i in t.backend.get_vocab().items()} for t in (dataset, other))
-    special = {i for i, t in dataset.backend.get_added_tokens_decoder().items() if t.special}
-    added = special.difference(theirs)
-    for token in sorted((ours.keys() | theirs.keys()) - added):
-        if ours.get(token) != theirs.get(token):
-            here, there = (repr(v[token]) if token in v else "unused" for v in (ours, theirs))
-            raise InputError(
-                f"{name} does not match the dataset: id {token} is {there} in that tokenizer, and "
-                f"{here} in the dataset's; prepare the dataset with that tokenizer"
-            )
-    return len(added)
 
 
 def _classes(located: Located, rows: Rows) -> list[str]:

@@ -10,8 +10,8 @@ import transformers
 
 from pipeline.errors import InputError, first_line
 from pipeline.storage import local_path
-from pipeline.tokenizer.loading import load_tokenizer
-from pipeline.training.data import TrainingData, added_tokens
+from pipeline.tokenizer.loading import added_tokens, load_tokenizer
+from pipeline.training.data import TrainingData
 from pipeline.training.models import check_task, make_config, model_class, respelled
 from pipeline.training.settings import CLASSIFICATION, TrainSettings
 

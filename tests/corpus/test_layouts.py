@@ -11,9 +11,9 @@ from pipeline.corpus.layouts.blocks import CUT_AFTER, CUT_BEFORE, Blocks, EvalBl
 from pipeline.corpus.layouts.packed import Packed
 from pipeline.corpus.layouts.per_record import Labelled, Padded
 from pipeline.corpus.parts import Part, PartSummary, PartWriter, Records
-from pipeline.corpus.workers import InProcess
 from pipeline.corpus.writing import write_rows
 from pipeline.dataset.indexed import IndexedReader
+from pipeline.workers import InProcess
 from tests.references import block_rows, eval_block_rows, labelled_row, packed_rows, padded_rows
 
 PAD = 7

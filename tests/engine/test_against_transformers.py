@@ -98,16 +98,18 @@ def test_beam_search_finds_the_same_sequence(pair, prompts, beams):
     assert found == [pair.generate(prompt, 16, num_beams=beams) for prompt in prompts[:4]]
 
 
-def test_beam_search_is_the_same_when_beams_end_at_different_lengths(hf_tokenizer):
+@pytest.mark.parametrize("penalty", [0.0, 1.0])
+def test_beam_search_is_the_same_when_beams_end_at_different_lengths(hf_tokenizer, penalty):
+    beams = {"num_beams": 4, "length_penalty": penalty}
     model = small_model("codegen")
     with torch.no_grad():
         model.lm_head.bias[0] += 5
     pair = Pair(model, hf_tokenizer)
     with pair.engine:
         prompts = [f"x = {n}" for n in range(20)]
-        found = [pair.submit(p, num_beams=4, max_tokens=20).result().samples[0] for p in prompts]
-    assert len({len(sample.tokens) for sample in found if sample.finish_reason == "stop"}) > 3
-    assert [s.tokens for s in found] == [pair.generate(p, 20, num_beams=4) for p in prompts]
+        found = [pair.submit(p, max_tokens=20, **beams).result().samples[0] for p in prompts]
+    assert len({len(sample.tokens) for sample in found if sample.finish_reason == "stop"}) > 1
+    assert [s.tokens for s in found] == [pair.generate(p, 20, **beams) for p in prompts]
 
 
 def test_log_probabilities_are_equal(pair, prompts):

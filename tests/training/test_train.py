@@ -10,7 +10,6 @@ import torch
 import transformers
 
 from pipeline.api.handler import EndpointHandler
-from pipeline.cluster import connection
 from pipeline.dataset.reader import open_dataset
 from pipeline.tokenizer import rook
 from pipeline.training import loop
@@ -43,8 +42,7 @@ class Train:
 
 
 @pytest.fixture
-def train(codemill, tmp_path, monkeypatch):
-    monkeypatch.setattr(connection, "START_SECONDS", math.inf)
+def train(codemill, tmp_path, in_process):
     return Train(codemill, tmp_path / "model")
 
 

@@ -1,6 +1,7 @@
 """Where a job's stages run. `pipeline.cluster` has the Ray Data implementation."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 Task = TypeVar("Task")
@@ -18,6 +19,10 @@ class Workers(Protocol):
         self, setup: Callable[[], Callable[[Task], Result]], tasks: Sequence[Task]
     ) -> Iterator[Result]:
         """Like `map`, with work that is costly to build: each worker calls `setup` once."""
+
+
+# Gives workers for about this many CPU-seconds of work, which must all see these paths.
+Hire = Callable[[float, Sequence[Path]], Workers]
 
 
 class InProcess:

@@ -1,0 +1,82 @@
+"""`score` against the design of `human-eval`, on CodeT's samples from CodeGen-16B."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.machine import describe_machine
+from pipeline.cluster.score import score
+from pipeline.scoring.samples import Sample
+from pipeline.scoring.settings import ScoreSettings
+from pipeline.scoring.tasks import load_tasks, read_records
+
+
+def read_codet(problems: Path, samples: Path) -> list[Sample]:
+    """Rows of `{prompt, samples}`, joined to their tasks, and cut at the usual stops."""
+    by_prompt = {task.prompt: task for task in load_tasks(str(problems)).tasks}
+    joined = []
+    for _, row in read_records(samples, ()):
+        task = by_prompt[row["prompt"]]
+        for text in row["samples"]:
+            end = min((at for stop in task.stops if (at := text.find(stop)) >= 0), default=None)
+            joined.append(Sample(task, {"task_id": task.id, "completion": text[:end]}))
+    return joined
+
+
+def peer(samples: list[Sample], workers: int, seconds: float) -> list[bool]:
+    with tempfile.TemporaryDirectory() as folder:
+        programs = ["\n".join(task.program(row["completion"])) for task, row in samples]
+        Path(folder, "programs.json").write_text(json.dumps(programs))
+        command = [sys.executable, "-m", "benchmarks.human_eval_design", folder]
+        environment = {"OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
+        subprocess.run([*command, str(workers), str(seconds)], env=environment, check=True)
+        return list(json.loads(Path(folder, "passed.json").read_bytes()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problems", type=Path, help="HumanEval as CodeT has it")
+    parser.add_argument("samples", type=Path, help="rows of `prompt` and `samples`")
+    parser.add_argument("--every", type=int, default=1, help="take every Nth sample")
+    parser.add_argument("--seconds", type=float, default=3, help="the time limit of both")
+    parser.add_argument("--keep", type=Path, help="a folder for our samples and results")
+    flags = parser.parse_args()
+    samples, cores = read_codet(flags.problems, flags.samples)[:: flags.every], os.cpu_count() or 1
+
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := flags.keep or Path(scratch)).mkdir(exist_ok=True)
+        path = folder / "samples.jsonl"
+        path.write_text("".join(json.dumps(sample.row) + "\n" for sample in samples))
+        settings = ScoreSettings(
+            samples=str(path),
+            tasks=str(flags.problems),
+            output=str(folder),
+            cpu_seconds=flags.seconds,
+        )
+        started = time.perf_counter()
+        summary = score(settings, "local")
+        us = time.perf_counter() - started
+        ours = [row["passed"] for _, row in read_records(folder / "results.jsonl", ())]
+    print(describe_machine("ray"))
+    print(
+        {name: summary[name] for name in (*summary["intervals"], "distinct_programs", "verdicts")}
+    )
+    print(f"codemill, with Ray's start and the report: {us:.0f} s", flush=True)
+
+    started = time.perf_counter()
+    theirs = peer(samples, cores, flags.seconds)
+    them = time.perf_counter() - started
+    differing = [s.task.id for s, a, b in zip(samples, ours, theirs, strict=True) if a != b]
+    print(f"human-eval's design, with {cores} workers: {them:.0f} s; the ratio is {them / us:.1f}x")
+    print(
+        f"{len(differing)} of {len(samples):,} verdicts differ: {sorted(set(differing), key=str)}"
+    )
+
+
+if __name__ == "__main__":
+    main()

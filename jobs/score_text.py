@@ -1,0 +1,29 @@
+"""A run's scores as text for a person."""
+
+from jobs.command import Summary, listing, table
+from pipeline.scoring.report import format_metric, scope
+
+
+def describe_scores(summary: Summary) -> str:
+    def count(name: str, note: str = "") -> str:
+        return f"{summary[name]:,}{note}" if summary.get(name) else ""
+
+    metrics = {
+        name.replace("_", " "): f"{format_metric(name, summary[name])}  "
+        f"(95% interval: {format_metric(name, low)} to {format_metric(name, high)})"
+        for name, (low, high) in summary["intervals"].items()
+    }
+    majority = summary.get("majority_share")
+    rows = {
+        "  majority class": majority and f"{majority:.1%}",
+        "tasks": scope(summary),
+        "words": count("words"),
+        "samples": count("samples"),
+        "  distinct": count("distinct_programs"),
+        "  appended": count("appended", " got a forced word only as their budget ran out"),
+        "  truncated": count("truncated", " saw only the end of their prompt"),
+        "verdicts": listing({name: n for name, n in summary.get("verdicts", {}).items() if n}),
+        "sandbox": summary.get("sandbox", {}).get("level"),
+        "report": f"{summary['output']}/report.html",
+    }
+    return table(metrics | rows)

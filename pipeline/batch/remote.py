@@ -1,0 +1,99 @@
+"""Samples from any server that has OpenAI's completions route."""
+
+import asyncio
+import os
+from typing import Any
+
+import httpx
+
+from pipeline.batch.job import Backend
+from pipeline.engine.patterns import Pattern
+from pipeline.engine.request import Options, Request, Result, Sample
+from pipeline.engine.settings import EngineSettings
+from pipeline.errors import EngineStoppedError, RequestError
+
+_IN_FLIGHT = 16
+_ATTEMPTS = 6
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 60
+_TIMEOUT = httpx.Timeout(3600, connect=10)
+_SEED_STEP = 1_000_003  # Runs with neighbouring seeds must not share samples.
+_MOST_STOPS = 4  # OpenAI's limit. All of them are applied here again.
+_OPENAI_FIELDS = {"max_tokens", "temperature", "top_p"}
+_OWN_FIELDS = {"n", "seed", "stop"}
+_BAD_REQUEST = (400, 413, 422)
+_PASSING = (408, 409, 429, 500, 502, 503, 504)
+
+
+def remote_backend(url: str, engine: EngineSettings) -> Backend:
+    return Backend("endpoint", engine, _Server(url, engine.model).complete, _IN_FLIGHT)
+
+
+class _Server:
+    def __init__(self, url: str, model: str) -> None:
+        self._url, self._model = url, model
+        key = os.environ.get("OPENAI_API_KEY", "").strip()
+        self._headers = {"Authorization": f"Bearer {key}".encode()} if key else {}
+        self._tls = httpx.create_ssl_context()  # Slow to make, so the clients share it.
+
+    async def complete(self, request: Request) -> Result:
+        options = request.options
+        if options.logprobs is not None or options.prompt_logprobs:
+            raise RequestError("log-probabilities are not taken from an --endpoint")
+        # Fields beyond OpenAI's go only if they were asked for, as most servers lack them.
+        body = options.model_dump(mode="json", exclude_defaults=True, exclude=_OWN_FIELDS)
+        body |= options.model_dump(include=_OPENAI_FIELDS)
+        body |= {"model": self._model, "prompt": request.prompt}
+        body |= {"stop": list(options.stop[:_MOST_STOPS])} if options.stop else {}
+        samples: list[Sample] = []
+        async with httpx.AsyncClient(verify=self._tls, timeout=_TIMEOUT) as client:
+            while missing := options.n - len(samples):  # Some servers give one, whatever n is.
+                seed = (options.seed or 0) + _SEED_STEP * len(samples)
+                choices = await self._post(client, body | {"n": missing, "seed": seed})
+                samples += [_sample(choice, options) for choice in choices[:missing]]
+        return Result(tuple(samples), 0, False, b"", None)
+
+    async def _post(self, client: httpx.AsyncClient, body: dict[str, Any]) -> list[Any]:
+        for attempt in range(_ATTEMPTS):
+            pause = _FIRST_PAUSE_SECONDS * 2**attempt
+            try:
+                reply = await client.post(self._url, json=body, headers=self._headers)
+            except httpx.HTTPError as error:
+                # Only the kind: the text of a protocol error can quote a header.
+                cause = f"no answer ({type(error).__name__})"
+            else:
+                if reply.is_success:
+                    return self._choices(reply)
+                cause = f"status {reply.status_code}: {' '.join(reply.text.split())[:300]}"
+                if reply.status_code in _BAD_REQUEST:
+                    raise RequestError(f"{self._url} refuses the request with {cause}")
+                if reply.status_code not in _PASSING:
+                    break
+                if (asked := reply.headers.get("Retry-After", "")).isdecimal():
+                    pause = min(int(asked), _LONGEST_PAUSE_SECONDS)
+            if attempt + 1 < _ATTEMPTS:
+                await asyncio.sleep(pause)
+        raise EngineStoppedError(f"{self._url}: {cause}")
+
+    def _choices(self, reply: httpx.Response) -> list[Any]:
+        try:
+            choices = sorted(reply.json()["choices"], key=lambda choice: choice.get("index", 0))
+            if choices and all(isinstance(choice["text"], str) for choice in choices):
+                return choices
+        except (AttributeError, KeyError, TypeError, ValueError):
+            pass  # Reported below.
+        raise EngineStoppedError(f"{self._url}: the answer has no `choices` with `text`")
+
+
+def _sample(choice: dict[str, Any], options: Options) -> Sample:
+    whole = choice["text"].encode(errors="replace").decode()
+    text = whole[
+        : min((at for stop in options.stop if (at := whole.find(stop)) >= 0), default=None)
+    ]
+
+    def has(word: str) -> bool:
+        return Pattern(word, whole_word=True).find(text) is not None
+
+    if any(map(has, options.ban_words)) or not all(any(map(has, w)) for w in options.force_words):
+        raise RequestError("the server's text breaks --force or --ban; it may not support them")
+    ran_out = choice.get("finish_reason") == "length" and text == whole
+    return Sample(text, "length" if ran_out else "stop", (), choice.get("appended") is True, None)

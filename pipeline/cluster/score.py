@@ -1,0 +1,57 @@
+"""`score` and `evaluate` on the Ray at hand, on one of their own, or in this process."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pipeline.cluster.capacity import ReplicaSettings, place, survey
+from pipeline.cluster.connection import Connection, refuse_job_local_output
+from pipeline.cluster.generate import connect_backend
+from pipeline.cluster.hiring import hire
+from pipeline.engine.settings import EngineSettings
+from pipeline.evaluation import job as evaluation
+from pipeline.evaluation.settings import EvaluateSettings
+from pipeline.scoring import job as scoring
+from pipeline.scoring.settings import ScoreSettings
+from pipeline.storage import local_path
+from pipeline.workers import InProcess, Workers
+
+
+def score(settings: ScoreSettings, address: str | None = None) -> dict[str, Any]:
+    """Score the samples that `settings` describe, and return the summary."""
+    refuse_job_local_output(local_path(settings.output))
+    with Connection(address, for_data=True) as connection:
+        return scoring.run_job(settings, partial(hire, connection, settings.num_workers))
+
+
+def evaluate(
+    settings: EvaluateSettings, scaling: ReplicaSettings, address: str | None = None
+) -> dict[str, Any]:
+    """Run the model that `settings` describe on their tasks, and return the summary."""
+    refuse_job_local_output(local_path(settings.output))
+    with Connection(address, for_data=True) as connection:
+        return evaluation.run_job(
+            settings,
+            lambda generation: partial(connect_backend, connection, generation, scaling),
+            partial(hire, connection, settings.num_workers),
+            partial(_hire_for_model, connection, settings.engine, scaling),
+        )
+
+
+def _hire_for_model(
+    connection: Connection,
+    engine: EngineSettings,
+    scaling: ReplicaSettings,
+    work_seconds: float,
+    shared: Sequence[Path],
+) -> tuple[Workers, EngineSettings]:
+    """As many workers as `generate` would have replicas, and of the same size."""
+    if not connection.join(float("inf") if scaling.replicas else work_seconds):
+        import torch
+
+        return InProcess(), engine.resolved(torch.cuda.is_available())
+    from pipeline.cluster.data_workers import DataWorkers
+
+    placement = place(engine, scaling, *survey())
+    return DataWorkers(placement.most, shared, placement.cpus, placement.gpus), placement.engine

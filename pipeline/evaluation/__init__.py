@@ -1,0 +1,1 @@
+"""A model and tasks to a score: generation or a forward pass, and then the metrics."""

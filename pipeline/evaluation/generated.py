@@ -1,0 +1,87 @@
+"""The metrics that need samples: pass@k and line completion."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from pipeline.batch.job import Connect, run_prompts
+from pipeline.batch.prompts import make_prompt, model_key
+from pipeline.batch.settings import GenerateSettings
+from pipeline.engine.request import Options, Request
+from pipeline.errors import InputError, RequestError, UsageError
+from pipeline.evaluation.settings import EvaluateSettings
+from pipeline.scoring.folder import ScoreFolder, Scores
+from pipeline.scoring.job import describe_samples, score_samples
+from pipeline.scoring.line_completion import line_ends
+from pipeline.scoring.samples import read_samples
+from pipeline.scoring.sandbox.client import Sandbox
+from pipeline.scoring.tasks import TaskSet
+from pipeline.workers import Hire
+
+log = logging.getLogger(__name__)
+
+
+def generate_and_score(
+    settings: EvaluateSettings,
+    tasks: TaskSet,
+    folder: ScoreFolder,
+    connect: Callable[[GenerateSettings], Connect],
+    hire: Hire,
+) -> tuple[Scores, dict[str, Any]]:
+    options, path = _options(settings, tasks), folder.path / "samples.jsonl"
+    if max(settings.k, default=1) > options.n:
+        raise UsageError(f"pass@{max(settings.k)} needs -n {max(settings.k)} or more")
+    if tasks.runs_code:
+        try:
+            Sandbox(settings, tasks.imports).close()
+        except InputError as error:  # A cluster's workers may have what this node lacks.
+            log.warning("the samples will be kept, but scoring them may fail: %s", error)
+
+    generation = GenerateSettings(
+        prompts=tasks.path,
+        output=str(path),
+        endpoint=settings.endpoint,
+        limit=settings.limit,
+        overwrite=settings.overwrite,
+        engine=settings.engine,
+        options=options,
+    )
+    chosen, model = tasks.tasks if settings.all_tasks else tasks.usual, model_key(generation)
+    options = Options.parse(generation.given_options())
+    context = None if tasks.runs_code else settings.seq_len
+    prompts = [
+        make_prompt(task.line, task.id, Request(task.prompt, options, context=context), model)
+        for task in chosen
+    ]
+    report = run_prompts(prompts, generation, connect(generation))
+    if report["failed"]:
+        raise InputError("a score without those tasks would mislead, so there is none")
+
+    wanted = set(chosen[: settings.limit])
+    samples = [sample for sample in read_samples(path, tasks) if sample.task in wanted]
+    scores = score_samples(samples, tasks, settings, hire, folder)
+    facts = {"engine": report["engine"], "resumed": report["resumed"]}
+    return scores, facts | describe_samples(path)
+
+
+def _options(settings: EvaluateSettings, tasks: TaskSet) -> Options:
+    """The benchmark's usual settings, under those that were given. Given stops are added."""
+    given = settings.options.model_dump(mode="json", exclude_unset=True)
+    local = settings.endpoint is None  # Other servers have no healing, and no beams.
+    if tasks.runs_code:
+        sampling = (
+            {"temperature": 0.8, "top_p": 0.95} if settings.options.n > 1 else {"temperature": 0}
+        )
+        usual = {"max_tokens": 512, "token_healing": local, "truncate_prompt": local, **sampling}
+        stops = tasks.tasks[0].stops
+    elif local:
+        usual = {"max_tokens": 100, "num_beams": 5, "length_penalty": 0, "truncate_prompt": True}
+        usual, stops = usual | {"temperature": 0}, line_ends(tasks.tasks)
+    else:
+        raise UsageError("--endpoint is for pass@k; line completion needs beam search")
+    try:
+        return Options.parse(
+            usual | given | {"stop": [*dict.fromkeys([*stops, *settings.options.stop])]}
+        )
+    except RequestError as error:
+        raise UsageError(str(error)) from None

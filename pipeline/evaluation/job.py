@@ -1,0 +1,38 @@
+"""`evaluate` from end to end: find the metric, run the model, score, publish."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pipeline.batch.job import Connect
+from pipeline.batch.settings import GenerateSettings
+from pipeline.evaluation.generated import generate_and_score
+from pipeline.evaluation.settings import EvaluateSettings, HireForModel
+from pipeline.evaluation.subject import find_subject
+from pipeline.model_files import identify_model
+from pipeline.scoring.folder import ScoreFolder
+from pipeline.scoring.tasks import TaskSet
+from pipeline.storage import local_path
+from pipeline.workers import Hire
+
+
+def run_job(
+    settings: EvaluateSettings,
+    connect: Callable[[GenerateSettings], Connect],
+    hire: Hire,
+    hire_for_model: HireForModel,
+) -> dict[str, Any]:
+    subject, folder = find_subject(settings), ScoreFolder(local_path(settings.output))
+    with folder.hold([local_path(settings.tasks)]):
+        if isinstance(subject, TaskSet):
+            scores, facts = generate_and_score(settings, subject, folder, connect, hire)
+        else:
+            from pipeline.evaluation.forced import pass_and_score  # Imports torch.
+
+            scores, facts = pass_and_score(settings, subject, folder, hire, hire_for_model)
+        model = settings.engine.model
+        provenance = {
+            "model": model,
+            "model_identity": None if settings.endpoint else identify_model(model),
+            "settings": settings.model_dump(mode="json", exclude={"options"}),
+        }
+        return folder.publish(scores, provenance | facts)

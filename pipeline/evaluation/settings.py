@@ -1,0 +1,33 @@
+"""The settings of `evaluate`. Its flags are derived from these fields."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from pipeline.batch.settings import Endpoint
+from pipeline.engine.request import Options
+from pipeline.engine.settings import EngineSettings
+from pipeline.scoring.settings import ScoringSettings
+from pipeline.workers import Workers
+
+# For this many CPU-seconds of a model's work: the workers, and the settings resolved for them.
+HireForModel = Callable[[float, Sequence[Path]], tuple[Workers, EngineSettings]]
+
+Metric = Literal["auto", "pass@k", "line-completion", "token-accuracy", "accuracy"]
+
+
+class EvaluateSettings(ScoringSettings, frozen=True):
+    tasks: str = Field(
+        min_length=1,
+        description="`humaneval`, `mbpp`, a task file, source code, or a dataset's prefix",
+    )
+    metric: Metric = Field("auto", description="`auto` goes by what --tasks is")
+    endpoint: Endpoint = Field(None, description="take samples from this OpenAI-compatible URL")
+    limit: int | None = Field(None, ge=1, description="take only this many tasks")
+    split: str | None = Field(None, description="of a dataset (default: test, else valid)")
+    seq_len: int = Field(1024, ge=2, description="the context for token accuracy and for lines")
+    overwrite: bool = Field(False, description="start over, in place of the samples at --output")
+    engine: EngineSettings = EngineSettings()
+    options: Options = Options()

@@ -1,0 +1,78 @@
+"""What `--tasks` names, and so which metric applies."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from pipeline.corpus.languages import SOURCE_SUFFIXES
+from pipeline.corpus.texts import find_field
+from pipeline.dataset.locating import as_prefix
+from pipeline.dataset.manifest import Manifest
+from pipeline.errors import InputError, UsageError
+from pipeline.evaluation.settings import EvaluateSettings
+from pipeline.records.parsing import MalformedError, text_field
+from pipeline.records.reading import RecordReader
+from pipeline.records.shards import Search, Shard, find_shards
+from pipeline.scoring.line_completion import task_from_source
+from pipeline.scoring.tasks import HUB_FILES, Task, TaskSet, load_tasks, read_records
+from pipeline.storage import local_path
+
+Subject = TaskSet | Manifest | list[Shard]  # Tasks, a dataset, or source code.
+
+_TASK_FIELDS = ("task_id", "test", "test_list", "gt")
+_TEXT_FIELDS = ("code", "content", "text")
+
+
+def find_subject(settings: EvaluateSettings) -> Subject:
+    """Raises unless --metric can be taken on it."""
+    path, prefix = local_path(settings.tasks), as_prefix(settings.tasks)
+    subject: Subject
+    if prefix.manifest.exists():
+        subject = Manifest.read(prefix)
+        metrics = ["accuracy" if subject.settings["layout"] == "labelled" else "token-accuracy"]
+    elif (settings.tasks.lower() in HUB_FILES and not path.is_file()) or _holds_tasks(path):
+        subject = load_tasks(settings.tasks)
+        metrics = ["pass@k" if subject.runs_code else "line-completion"]
+    else:
+        output = local_path(settings.output)
+        search = Search(SOURCE_SUFFIXES, one_subset=True, is_output=output.__eq__)
+        subject, metrics = (
+            find_shards([settings.tasks], search)[0],
+            ["token-accuracy", "line-completion"],
+        )
+    if settings.metric not in ("auto", *metrics):
+        raise UsageError(f"{settings.tasks} is for {' or '.join(metrics)}, not {settings.metric}")
+    if settings.metric == "line-completion" and isinstance(subject, list):
+        if not (tasks := list(_line_tasks(subject, path))):
+            raise InputError(f"{path}: no line of code here has two words")
+        subject = TaskSet(str(path), str(path), tasks, tasks)
+    return subject
+
+
+def _holds_tasks(path: Path) -> bool:
+    if not path.is_file() or Search(SOURCE_SUFFIXES).kind_of(path) in ("source", "text", "pickle"):
+        return False
+    with closing(read_records(path, ())) as records:
+        _, first = next(records, (0, {}))
+    return any(field in first for field in _TASK_FIELDS) or find_field(first, "code") not in first
+
+
+def _line_tasks(shards: list[Shard], root: Path) -> Iterator[Task]:
+    """One for each file, or each record, that has a line to cut."""
+    for shard in shards:
+        path = Path(shard.path)
+        name = str(path.relative_to(root)) if root in path.parents else path.name
+        reader = RecordReader(shard, 0, None, "code", _TEXT_FIELDS)
+        for line, record in reader:
+            try:
+                if isinstance(record, MalformedError):
+                    raise record
+                text = text_field(record, find_field(record, "code"))
+            except MalformedError as error:
+                raise InputError(f"{path}:{line}: {error}") from None
+            if shard.kind == "text" and text.startswith("<s>"):
+                raise UsageError(f"{path} is for token-accuracy; lines need `input` and `gt`")
+            if task := task_from_source(
+                name if shard.kind == "source" else f"{name}:{line}", line, text
+            ):
+                yield task

@@ -1,0 +1,40 @@
+"""The finished work of an unfinished run, so that the same command picks it up."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pipeline.progress import progress
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+
+
+def run_with_journal(
+    path: Path,
+    items: Mapping[str, Item],
+    work: Callable[[dict[str, Item]], Iterable[Mapping[str, Any]]],
+    stage: tuple[str, str],
+) -> dict[str, Any]:
+    """The JSON result of every item. A key must be a fingerprint of all that decides its result."""
+    results: dict[str, Any] = {}
+    with path.open("a+b") as file:
+        file.seek(0)
+        for line in file:
+            with suppress(TypeError, ValueError):  # A killed run may leave half a line.
+                results.update(json.loads(line))
+        todo = {key: item for key, item in items.items() if key not in results}
+        if done := len(items) - len(todo):
+            log.info("resuming: %d of %d %s are already done", done, len(items), stage[1])
+        if todo:
+            with progress(stage[0], len(todo), stage[1]) as advance:
+                for some in work(todo):
+                    file.write(b"\n" + json.dumps(some).encode())
+                    file.flush()
+                    results.update(some)
+                    advance(len(some))
+    return results

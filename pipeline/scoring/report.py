@@ -1,0 +1,99 @@
+"""A run as one HTML page, with no script and nothing to fetch. The template escapes all text."""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from pipeline.scoring.estimates import interval, pass_at_k, pooled
+
+_MOST_TASKS = 1000
+_MOST_SAMPLES = 30_000
+_MOST_CHARS = 4000
+_CURVE_KS = (1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
+_SHOWN_FIELDS = ("completion", "predicted", "answer", "error", "verdict")
+
+
+def format_metric(name: str, value: float, sign: str = "") -> str:
+    if name in ("edit_similarity", "loss", "perplexity"):
+        return f"{value:{sign}.{1 if name == 'edit_similarity' else 3}f}"
+    return f"{value:{sign}.1%}"
+
+
+def scope(summary: dict[str, Any]) -> str:
+    """Which of the tasks a score covers."""
+    count, whole = summary["tasks"], summary["tasks_in_file"]
+    if summary.get("split"):
+        return f"{count:,} (the {summary['split']} split)"
+    return f"{count:,} of {whole:,}: a subset" if summary["subset"] else f"{count:,}"
+
+
+def render_report(
+    summary: dict[str, Any], results: Sequence[dict[str, Any]], prompts: dict[str, str]
+) -> str:
+    by_task: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for result in results:
+        by_task[str(result["task_id"])].append(result)
+    shown = list(by_task.items())[:_MOST_TASKS]
+    tasks = [_task(name, own, prompts, max(1, _MOST_SAMPLES // len(shown))) for name, own in shown]
+
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["clip"] = _clip
+    template = environment.from_string(
+        files(__package__).joinpath("report.html").read_text("utf-8")
+    )
+    return template.render(
+        summary=summary,
+        record=json.dumps(summary, indent=2),
+        scope=scope(summary),
+        metric=format_metric,
+        curve=_curve(list(by_task.values())) if summary["kind"] == "pass@k" else [],
+        tasks=tasks,
+        hidden_tasks=len(by_task) - len(tasks),
+    )
+
+
+def _task(
+    name: str, results: list[dict[str, Any]], prompts: dict[str, str], most: int
+) -> dict[str, Any]:
+    """Identical samples are shown once, the commonest first."""
+    counts = Counter(tuple(result.get(field) for field in _SHOWN_FIELDS) for result in results)
+    samples = [
+        dict(zip(_SHOWN_FIELDS, values, strict=True), count=count)
+        for values, count in counts.most_common(most)
+    ]
+    passed = sum(result.get("passed", result.get("correct", 0)) for result in results)
+    total = sum(1 if "passed" in result else result["words"] for result in results)
+    return {
+        "name": name,
+        "prompt": prompts.get(name, ""),
+        "passed": passed,
+        "total": total,
+        "samples": [sample for sample in samples if sample["verdict"]],
+        "hidden": len(counts) - len(samples),
+    }
+
+
+def _curve(tasks: list[list[dict[str, Any]]]) -> list[dict[str, float]]:
+    """Points for every k that the samples allow. `x` runs from 0 to 1 with the logarithm of k."""
+    fewest = min(map(len, tasks))
+    counts = [(len(own), sum(result["passed"] for result in own)) for own in tasks]
+    points = []
+    for k in [*(k for k in _CURVE_KS if k <= 0.75 * fewest), fewest]:
+        shares = [(pass_at_k(samples, passed, k), 1.0) for samples, passed in counts]
+        low, high = interval(shares)
+        x = math.log(k) / math.log(fewest) if fewest > 1 else 0.5
+        points.append({"k": k, "x": x, "value": pooled(shares), "low": low, "high": high})
+    return points
+
+
+def _clip(value: object) -> str:
+    text = str(value)
+    more = len(text) - _MOST_CHARS
+    return f"{text[:_MOST_CHARS]}\n... and {more:,} more characters" if more > 0 else text

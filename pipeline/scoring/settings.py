@@ -1,0 +1,37 @@
+"""The settings of `score` and `compare`. Their flags are derived from these fields."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
+
+from pipeline.lists import by_commas
+from pipeline.scoring.sandbox.client import SandboxSettings
+
+
+class ScoringSettings(SandboxSettings, frozen=True):
+    """What `score` and `evaluate` share."""
+
+    tasks: str = Field(min_length=1, description="`humaneval`, `mbpp`, or a path")
+    output: str = Field(min_length=1, description="the folder for the results")
+    k: Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(by_commas)] = Field(
+        (), description="the k of pass@k, such as 1,10 (default: those of 1,10,100 that fit)"
+    )
+    all_tasks: bool = Field(False, description="of MBPP's files, take more than the test split")
+    num_workers: int = Field(0, ge=0, description="the most workers to score on; 0 means all")
+
+
+class ScoreSettings(ScoringSettings, frozen=True):
+    samples: str | None = Field(None, description="a JSONL file with `task_id` and `completion`")
+    reference: bool = Field(False, description="score the tasks' own solutions, to check a machine")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.samples) == self.reference:
+            raise ValueError("give either a samples file or --reference")
+        return self
+
+
+class CompareSettings(BaseModel, frozen=True, extra="forbid"):
+    runs: tuple[str, ...] = Field(
+        min_length=2, max_length=2, description="two folders that `score` or `evaluate` wrote"
+    )

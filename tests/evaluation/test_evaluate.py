@@ -1,0 +1,196 @@
+"""`codemill evaluate`, in this process."""
+
+import json
+import math
+
+import pytest
+import torch
+import transformers
+
+from pipeline.batch import remote
+from pipeline.dataset.reader import open_dataset
+from tests.http_stand_in import serving
+from tests.references import encode, read_jsonl, write_jsonl
+from tests.task_files import RIGHT, WRONG, humaneval_tasks
+
+PYTHON = "<s> import json <EOL> x = json . load ( <NUM_LIT> ) <EOL> print ( x ) <EOL> </s>"
+JAVA = "<s> class A { int size = <NUM_LIT> ; void run ( ) { stop ( ) ; } } </s>"
+
+
+class Evaluate:
+    def __init__(self, codemill, output):
+        self._codemill, self.output = codemill, output
+
+    def _run(self, model, tasks, *flags):
+        argv = ["--model", model, "--tasks", tasks, "--output", self.output, "--device", "cpu"]
+        status, out, self.messages = self._codemill("evaluate", *argv, "--json", *flags)
+        return status, out
+
+    def __call__(self, *flags):
+        status, out = self._run(*flags)
+        assert status == 0, self.messages
+        return json.loads(out)
+
+    def fails(self, *flags, status=1):
+        assert self._run(*flags) == (status, ""), self.messages
+        return self.messages
+
+
+@pytest.fixture
+def evaluate(codemill, tmp_path, in_process):
+    return Evaluate(codemill, tmp_path / "run")
+
+
+@pytest.fixture
+def tasks(tmp_path):
+    return write_jsonl(tmp_path / "tasks.jsonl", humaneval_tasks(4))
+
+
+@pytest.fixture
+def trained(codemill, make_dataset, tmp_path, in_process):
+    """Gives a model that knows these texts by heart."""
+
+    def train(texts, *layout, steps=120):
+        flags = ["--arch", "llama", "--width", 64, "--steps", steps, "--batch-size", 8]
+        data = make_dataset(texts, *layout)
+        assert codemill("train", "--data", data, *flags, "--output", tmp_path / "model")[0] == 0
+        return tmp_path / "model"
+
+    return train
+
+
+def test_pass_at_k_from_a_model_resumes_and_ignores_the_batch_size(evaluate, tasks, trained):
+    answers = zip(humaneval_tasks(4), [RIGHT, WRONG, RIGHT, RIGHT], strict=True)
+    texts = [f"{task['prompt']}{body}\nprint(add(" for task, body in answers]
+    model = trained(texts, "--seq-len", 63, "--discard-overlong", steps=200)
+    assert evaluate(model, tasks, "--limit", 2)["pass@1"] == 0.5
+    summary = evaluate(model, tasks)
+    assert (summary["pass@1"], summary["resumed"], summary["appended"]) == (0.75, 2, 0)
+    used = summary["generation"]["settings"]
+    assert (used["temperature"], used["token_healing"], len(used["stop"])) == (0, True, 5)
+    samples = (evaluate.output / "samples.jsonl").read_bytes()
+    evaluate(model, tasks, "--max-batch", 1, "--overwrite")
+    assert (evaluate.output / "samples.jsonl").read_bytes() == samples
+    assert "token_healing True, not False" in evaluate.fails(model, tasks, "--no-token-healing")
+    assert "pass@5 needs -n 5" in evaluate.fails(model, tasks, "-n", 2, "-k", 5, status=2)
+    forced = ["--force", "qzq", "--max-tokens", 3, "--overwrite"]
+    assert evaluate(model, tasks, *forced)["appended"] == 4
+
+
+def test_a_server_that_is_busy_ignores_stops_and_gives_one_choice(evaluate, tasks, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    seen = []
+
+    def server(path, body, headers):
+        seen.append(fields := json.loads(body))
+        assert (path, headers["Authorization"]) == ("/v1/completions", "Bearer made-up")
+        if len(seen) <= 2:
+            return 429, b"", {"Retry-After": 0}
+        text = f"{RIGHT if fields['n'] == 3 else WRONG}\nprint(1 / 0)"
+        return 200, json.dumps({"choices": [{"text": text}]}).encode(), {}
+
+    with serving(server) as url:
+        summary = evaluate("theirs", tasks, "--endpoint", url, "-n", 3)
+        message = evaluate.fails(
+            "theirs", tasks, "--endpoint", url, "--force", "zip", "--overwrite"
+        )
+    assert (summary["pass@1"], summary["engine"]) == (pytest.approx(1 / 3), "endpoint")
+    assert set(seen[0]) == {
+        "model",
+        "prompt",
+        "n",
+        "seed",
+        "stop",
+        "max_tokens",
+        "temperature",
+        "top_p",
+    }
+    assert len(seen[0]["stop"]) == 4 and len({fields["seed"] for fields in seen}) == 3
+    assert "breaks --force" in message and "made-up" not in json.dumps(summary)
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ((401, b"no key"), "status 401: no key"),
+        ((503, b"busy"), "status 503: busy"),
+        ((400, b"too long"), "tasks.jsonl:1: http"),
+        ((200, b"<html>"), "no `choices` with `text`"),
+    ],
+)
+def test_a_server_that_fails_gives_no_score(evaluate, tasks, monkeypatch, answer, message):
+    monkeypatch.setattr(remote, "_FIRST_PAUSE_SECONDS", 0)
+    with serving(lambda *_: (*answer, {})) as url:
+        assert message in evaluate.fails("theirs", tasks, "--endpoint", f"{url}/v1/")
+    assert not (evaluate.output / "summary.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "cuts"),
+    [
+        (PYTHON, {"x =": "json . load ( <NUM_LIT> )", "print": "( x )"}),
+        (JAVA, {"int": "size = <NUM_LIT> ;", "void": "run ( )", "stop ( ) ;": "}"}),
+    ],
+)
+def test_codexglues_metrics_of_a_model_that_knows_the_text(evaluate, trained, tmp_path, text, cuts):
+    model = trained([text] * 99, "--layout", "blocks", "--seq-len", 61)
+    rows = [{"input": text[: text.index(cut) + len(cut)], "gt": gt} for cut, gt in cuts.items()]
+    summary = evaluate(model, write_jsonl(tmp_path / "test.json", rows))
+    assert (summary["exact_match"], summary["edit_similarity"]) == (1, 100)
+
+    (tmp_path / "test.txt").write_text(f"{text}\n{text.replace('( )', '( y')}")
+    summary = evaluate(model, tmp_path / "test.txt", "--overwrite")
+    assert summary["words"] == 2 * sum(w not in ("<s>", "</s>", "<EOL>") for w in text.split())
+    assert summary["token_accuracy"] == 1 if text == PYTHON else 0.7 < summary["token_accuracy"] < 1
+
+
+def test_token_accuracy_and_perplexity_of_source_equal_transformers(
+    evaluate, model_dirs, tokenizer, tmp_path
+):
+    texts = {"a.py": "def f(x):\n    return x  + 1\n", "b.py": "import os\n\n\nprint(os.name)"}
+    (folder := tmp_path / "src").mkdir()
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    summary = evaluate(model_dirs["gpt2"], folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(model_dirs["gpt2"])
+    rows = [torch.tensor([[*encode(tokenizer, text), 0]]) for text in texts.values()]
+    total = sum(model(ids, labels=ids).loss.item() * (ids.numel() - 1) for ids in rows)
+    assert summary["perplexity"] == pytest.approx(math.exp(total / summary["targets"]), 1e-4)
+    assert summary["targets"] == sum(ids.numel() - 1 for ids in rows)
+    words = len(" ".join(texts.values()).split())
+    assert (
+        summary["words"] == evaluate(model_dirs["gpt2"], folder, "--seq-len", 12)["words"] == words
+    )
+
+    lines = evaluate(model_dirs["gpt2"], folder, "--metric", "line-completion", "--max-tokens", 5)
+    assert lines["generation"]["settings"]["stop"] == ["\n"]
+    assert [row["task_id"] for row in read_jsonl(evaluate.output / "results.jsonl")] == list(texts)
+
+
+def test_a_classifiers_accuracy_equals_transformers(
+    evaluate, trained, sources, model_dirs, tmp_path
+):
+    layout = ["--layout", "labelled", "--seq-len", 40, "--labels", "even,odd", "--split", "1,1"]
+    model = trained([line for code in sources[:5] for line in code.splitlines()], *layout, steps=30)
+    summary = evaluate(model, tmp_path / "set")
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(model)
+    rows = open_dataset(tmp_path / "set", split="valid")
+    hits = [theirs(r["input_ids"][None]).logits.argmax() == r["labels"] for r in rows]
+    assert (summary["accuracy"], summary["split"]) == (
+        pytest.approx(sum(hits) / len(hits)),
+        "valid",
+    )
+    assert {row["predicted"] for row in read_jsonl(evaluate.output / "results.jsonl")} == {
+        "even",
+        "odd",
+    }
+    assert "lacks 1 weights" in evaluate.fails(model_dirs["gpt2"], tmp_path / "set")
+
+
+def test_a_dataset_that_the_model_cannot_take_is_refused(evaluate, make_dataset, model_dirs):
+    model = model_dirs["llama"]
+    data = make_dataset([PYTHON], "--layout", "eval-blocks")
+    assert "lacks the dataset's token" in evaluate.fails(model, data)
+    assert "not accuracy" in evaluate.fails(model, data, "--metric", "accuracy", status=2)
+    assert "generates nothing" in evaluate.fails(model, data, "-n", 2, status=2)
+    assert "is padded" in evaluate.fails(model, make_dataset([PYTHON], "--overwrite"))
