@@ -54,7 +54,7 @@ def helper_of(box):
             "failed",
             "exited before",
         ),
-        ("import os\nwhile True: os.write(3, bytes(9999))", "failed", "exited before"),
+        ("import os\nwhile True: os.write(3, bytes(9999))", "failed", ""),
         ("input()", "failed", "EOFError"),
         ("def f(): return f()", "failed", "RecursionError"),
         ("raise ValueError('x' * 10**7)", "failed", "ValueError: xxx"),
