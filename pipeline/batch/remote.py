@@ -32,7 +32,7 @@ class _Server:
     def __init__(self, url: str, model: str) -> None:
         self._url, self._model = url, model
         key = os.environ.get("OPENAI_API_KEY", "").strip()
-        self._headers = {"Authorization": f"Bearer {key}".encode()} if key else {}
+        self._headers = {b"Authorization": f"Bearer {key}".encode()} if key else {}
         self._tls = httpx.create_ssl_context()  # Slow to make, so the clients share it.
 
     async def complete(self, request: Request) -> Result:

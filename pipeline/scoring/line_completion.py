@@ -82,7 +82,7 @@ def score_lines(samples: Sequence[Sample]) -> Scores:
         )
         for task, own in by_task.items()
     ]
-    passed = sum(result["passed"] for result in results)
+    passed = sum(bool(result["passed"]) for result in results)
     facts = {
         "samples": len(samples),
         "verdicts": {"passed": passed, "failed": len(samples) - passed},

@@ -73,7 +73,7 @@ def test_pass_at_k_from_a_model_resumes_and_ignores_the_batch_size(evaluate, tas
     assert (evaluate.output / "samples.jsonl").read_bytes() == samples
     assert "token_healing True, not False" in evaluate.fails(model, tasks, "--no-token-healing")
     assert "pass@5 needs -n 5" in evaluate.fails(model, tasks, "-n", 2, "-k", 5, status=2)
-    forced = ["--force", "qzq", "--max-tokens", 3, "--overwrite"]
+    forced = ["--force", "qzq", "--max-tokens", 4, "--overwrite"]
     assert evaluate(model, tasks, *forced)["appended"] == 4
 
 

@@ -39,6 +39,7 @@ def test_each_document_has_the_loss_that_it_has_alone(
     objective, rows = Objective(model), list(dataset)
     assert objective(objective.collate(rows)).item() / objective.count_targets(rows) == expected
 
+    model.loss_type = "ForCausalLM"  # Else Trainer counts GPT-2's first label, which is no target.
     arguments = transformers.TrainingArguments(
         tmp_path, per_device_eval_batch_size=16, use_cpu=True
     )

@@ -51,7 +51,7 @@ class Confinement:
         version = _checked("Landlock", _libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), 1))
         self._handled = (1 << _RIGHTS_BY_VERSION[min(version, 3)]) - 1
         self._filter = _seccomp_filter()
-        paths = map(Path, [*sys.path, Path(sys.base_prefix, "lib"), *_SYSTEM_FILES])
+        paths = map(Path, [*sys.path, f"{sys.base_prefix}/lib", *_SYSTEM_FILES])
         self._rights = {str(p): _READ_FILE | _READ_DIR * p.is_dir() for p in paths if p.exists()}
         self._rights[os.devnull] = _READ_FILE | _WRITE_FILE | _TRUNCATE
 
