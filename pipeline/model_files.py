@@ -56,6 +56,11 @@ def identify_model(model: str) -> str:
     return digest.hexdigest()
 
 
+def hub_commit(model: str) -> str | None:
+    """None for a folder."""
+    return None if Path(model).expanduser().exists() else _download_config(model).parent.name
+
+
 def _download_config(model: str) -> Path:
     from huggingface_hub import hf_hub_download  # Slow to import.
 

@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +68,14 @@ def run_prompts(
             log.info("resuming: %d of %d prompts are already done", resumed, len(wanted))
         if todo:
             with connect([prompt.request for prompt in todo]) as backend:
-                record_settings(output, settings, backend.settings, resumed > 0)
+                record = partial(record_settings, output, settings, backend.settings, resumed > 0)
                 ready = time.perf_counter()
-                asyncio.run(_run(todo, backend, samples, tally))
+                try:
+                    asyncio.run(_run(todo, backend, samples, tally, record))
+                except (InputError, KeyboardInterrupt):
+                    if settings.overwrite and tally.counts:
+                        log.warning("to keep this run's samples, go on without --overwrite")
+                    raise
                 seconds = {"start": ready - started, "generate": time.perf_counter() - ready}
                 engine = backend.name
         samples.finish()
@@ -116,8 +122,13 @@ class _Tally:
 
 
 async def _run(
-    prompts: Sequence[Prompt], backend: Backend, samples: SamplesFile, tally: _Tally
+    prompts: Sequence[Prompt],
+    backend: Backend,
+    samples: SamplesFile,
+    tally: _Tally,
+    record: Callable[[], None],
 ) -> None:
+    """`record` comes with the first sample: until then, the file holds those of an earlier run."""
     places = asyncio.Semaphore(backend.in_flight)
     held: deque[tuple[Prompt, asyncio.Task[Result]]] = deque()
 
@@ -134,6 +145,8 @@ async def _run(
         except InputError as error:
             tally.fail(Fault(prompt.line, str(error)))
         else:
+            if not tally.counts:
+                record()
             samples.append(prompt, result)
             tally.add(result)
         advance(1)

@@ -86,9 +86,9 @@ class _Server:
 
 def _sample(choice: dict[str, Any], options: Options) -> Sample:
     whole = choice["text"].encode(errors="replace").decode()
-    text = whole[
-        : min((at for stop in options.stop if (at := whole.find(stop)) >= 0), default=None)
-    ]
+    found = [(whole.find(stop), stop) for stop in options.stop if stop in whole]
+    end, stop = min(found) if found else (None, None)
+    text = whole[:end]
 
     def has(word: str) -> bool:
         return Pattern(word, whole_word=True).find(text) is not None
@@ -96,4 +96,5 @@ def _sample(choice: dict[str, Any], options: Options) -> Sample:
     if any(map(has, options.ban_words)) or not all(any(map(has, w)) for w in options.force_words):
         raise RequestError("the server's text breaks --force or --ban; it may not support them")
     ran_out = choice.get("finish_reason") == "length" and text == whole
-    return Sample(text, "length" if ran_out else "stop", (), choice.get("appended") is True, None)
+    appended = choice.get("appended") is True
+    return Sample(text, "length" if ran_out else "stop", (), appended, None, stop)

@@ -21,7 +21,7 @@ def _completions_url(url: str | None) -> str | None:
         raise ValueError("expected a URL such as http://localhost:8000/v1")
     if "@" in parts.netloc:
         raise ValueError("the URL is recorded with the results, so give a key in OPENAI_API_KEY")
-    path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat") or "/v1"
+    path = (parts.path.rstrip("/") or "/v1").removesuffix("/completions").removesuffix("/chat")
     return parts._replace(path=f"{path}/completions").geturl()
 
 

@@ -118,6 +118,15 @@ def survey() -> tuple[list[Nodes], list[Nodes]]:
     return free, addable + [nodes for nodes in live if (nodes.cpus, nodes.gpus) not in known]
 
 
+def is_full() -> bool:
+    """No CPU is free, and none can be added."""
+    import ray
+
+    free, possible = survey()
+    most = sum(nodes.number * nodes.cpus for nodes in possible)
+    return all(nodes.cpus < 1 for nodes in free) and most <= ray.cluster_resources().get("CPU", 0)
+
+
 def worker_types(config: dict[str, Any]) -> list[Nodes]:
     """The most nodes of each type that an autoscaler with this config may start."""
     overall = config.get("max_workers", 2)  # Ray's default.

@@ -138,3 +138,9 @@ def _cause(app: str, error: Exception) -> str:
     messages = [each.message for each in status.deployments.values()] if status else []
     last = "".join(messages).strip().rpartition("\n")[2]
     return re.sub(r"^pipeline\.errors\.\w+: ", "", last) or first_line(error)
+
+
+def is_serving() -> bool:
+    """Whether the app of `codemill serve` runs on this cluster."""
+    status = serve.status().applications.get(SERVED_APP)
+    return status is not None and bool(status.status == "RUNNING")

@@ -95,10 +95,9 @@ def _find_served(engine: EngineSettings) -> tuple[Any, Placement] | None:
     """The app of `codemill serve`, if it runs this model: it may well hold all the hardware."""
     from ray import serve
 
-    from pipeline.cluster.deployment import SERVED_APP
+    from pipeline.cluster.deployment import SERVED_APP, is_serving
 
-    status = serve.status().applications.get(SERVED_APP)
-    if status is None or status.status != "RUNNING":
+    if not is_serving():
         return None
     handle = serve.get_app_handle(SERVED_APP)
     placement = handle.runs.remote(engine).result()

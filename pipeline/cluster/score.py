@@ -1,11 +1,12 @@
 """`score` and `evaluate` on the Ray at hand, on one of their own, or in this process."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pipeline.cluster.capacity import ReplicaSettings, place, survey
+from pipeline.cluster.capacity import ReplicaSettings, is_full, place, survey
 from pipeline.cluster.connection import Connection, refuse_job_local_output
 from pipeline.cluster.generate import connect_backend
 from pipeline.cluster.hiring import hire
@@ -17,12 +18,14 @@ from pipeline.scoring.settings import ScoreSettings
 from pipeline.storage import local_path
 from pipeline.workers import InProcess, Workers
 
+log = logging.getLogger(__name__)
+
 
 def score(settings: ScoreSettings, address: str | None = None) -> dict[str, Any]:
     """Score the samples that `settings` describe, and return the summary."""
     refuse_job_local_output(local_path(settings.output))
     with Connection(address, for_data=True) as connection:
-        return scoring.run_job(settings, partial(hire, connection, settings.num_workers))
+        return scoring.run_job(settings, partial(_hire, connection, settings.num_workers))
 
 
 def evaluate(
@@ -34,9 +37,20 @@ def evaluate(
         return evaluation.run_job(
             settings,
             lambda generation: partial(connect_backend, connection, generation, scaling),
-            partial(hire, connection, settings.num_workers),
+            partial(_hire, connection, settings.num_workers),
             partial(_hire_for_model, connection, settings.engine, scaling),
         )
+
+
+def _hire(connection: Connection, most: int, seconds: float, shared: Sequence[Path]) -> Workers:
+    """`codemill serve` never gives its CPUs back, so do not wait for them."""
+    if connection.join(seconds) and is_full():
+        from pipeline.cluster.deployment import is_serving
+
+        if is_serving():
+            log.info("`codemill serve` holds the cluster's CPUs, so this process does the work")
+            return InProcess()
+    return hire(connection, most, seconds, shared)
 
 
 def _hire_for_model(

@@ -31,6 +31,8 @@ def fit(run: Run, shared: Sequence[Path]) -> dict[str, Any]:
     check_nodes(shared)
     needs = {"CPU": crew.cpus, "GPU": int(crew.cuda)}
     spare = ray.available_resources()
+    if crew.cuda and not settings.num_workers and spare.get("GPU", 0) > crew.workers:
+        log.warning("a step has rows for only %d GPUs; raise --batch-size", crew.workers)
     if short := [name for name, each in needs.items() if spare.get(name, 0) < each * crew.workers]:
         count = needs[short[0]] * crew.workers
         log.warning("waiting for the cluster to free or add some of %d %ss", count, short[0])

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
     """Make the dataset, or find it already made, and return the summary."""
+    if settings.mode == "prompt" and settings.layout == "documents":
+        log.warning("`documents` has no labels, so a model would learn the prompts too")
     clock = _StageClock()
     workspace = Workspace(Prefix(local_path(settings.output)))
     search = settings.search(workspace.owns, one_subset=settings.is_codexglue)

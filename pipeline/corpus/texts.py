@@ -39,6 +39,7 @@ class TextMaker:
         self._settings = settings
         self._black = BlackFormatter() if settings.format == "black" else None
         self._labels = {name: index for index, name in enumerate(settings.labels)}
+        self._numbered = any(map(str.isdecimal, self._labels))  # Then a number is never an index.
         self._split_ends = [end / sum(settings.split) for end in accumulate(settings.split)][:-1]
         self.field = settings.main_field
         self.fields = {self.field, "prompt", "label", *_TEXT_FIELDS, *chess.FIELDS}
@@ -90,8 +91,13 @@ class TextMaker:
         if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,9}(\.0*)?\s*", value):
             value = float(value)
         limit = len(self._labels) or _MOST_CLASSES
-        if isinstance(value, int | float) and 0 <= value < limit and value == int(value):
-            return int(value)
+        if isinstance(value, int | float) and value % 1 == 0:
+            if str(int(value)) in self._labels:
+                return self._labels[str(int(value))]
+            if self._numbered:
+                raise MalformedError(f"`label` is {value!a:.60}, which is not in --labels")
+            if 0 <= value < limit:
+                return int(value)
         if value is None:
             raise MalformedError("no `label` field, or it is null")
         raise MalformedError(

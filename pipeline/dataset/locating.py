@@ -52,6 +52,13 @@ def _foreign_stems(prefix: Prefix) -> dict[str, str]:
     if exists(stems["input_ids"]):
         return {key: stem for key, stem in stems.items() if key in _CODEGEEX_KEYS or exists(stem)}
     found = sorted(prefix.path.parent.glob(f"{glob.escape(prefix.path.name)}_*_document.idx"))
+    found = [path for path in found if not _is_of_a_dataset(path)]
     if len(found) > 1:
         raise InputError(f"{prefix} has {len(found)} pairs; name one, such as {found[0]}")
     return {"document": str(found[0].with_suffix(""))} if found else {}
+
+
+def _is_of_a_dataset(path: Path) -> bool:
+    """As `code_v2_text_document.idx` is of `code_v2`, and so not of `code`."""
+    cuts = (cut.start() for cut in re.finditer("(?<=.)_", path.name))
+    return any(Prefix(path.with_name(path.name[:cut])).manifest.exists() for cut in cuts)

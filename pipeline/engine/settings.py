@@ -1,5 +1,6 @@
 """Which model an engine runs, and how."""
 
+import os
 from pathlib import Path
 from typing import Literal, Self
 
@@ -29,6 +30,12 @@ class EngineSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
         None, gt=0, description="memory for the KV cache (default: from what is free)"
     )
 
+    @field_validator("model")
+    @classmethod
+    def _without_tilde(cls, model: str) -> str:
+        """Now, because a private Ray has a home folder of its own."""
+        return os.path.expanduser(model)  # noqa: PTH111 (A Path would respell a hub name.)
+
     @field_validator("dtype")
     @classmethod
     def _known_dtype(cls, dtype: str) -> str:
@@ -40,7 +47,7 @@ class EngineSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
     def resolved(self, gpu: bool) -> Self:
         """With nothing left to `auto`, and a folder's path absolute. `gpu`: is there one?"""
         cuda = choose_device(self.device, gpu) == "cuda"
-        folder = Path(self.model).expanduser()
+        folder = Path(self.model)
         fields = {
             "model": str(folder.resolve()) if folder.exists() else self.model,
             "device": "cuda" if cuda else "cpu",

@@ -103,7 +103,7 @@ def _prepare(
             log.info("the model lacks CodeXGLUE's special tokens, so it sees them as plain text")
     given = {
         "inputs": [shard.path for shard in shards],
-        "output": str(folder.path / "data" / "tasks"),
+        "output": str(folder.path / ".data" / "tasks"),
     }
     given |= {"tokenizer": settings.engine.model, "layout": layout, "format": "none"}
     more = {"seq_len": seq_len, "max_reject_rate": 0, "overwrite": True}

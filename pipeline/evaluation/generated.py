@@ -12,7 +12,7 @@ from pipeline.errors import InputError, RequestError, UsageError
 from pipeline.evaluation.settings import EvaluateSettings
 from pipeline.scoring.folder import ScoreFolder, Scores
 from pipeline.scoring.job import describe_samples, score_samples
-from pipeline.scoring.line_completion import line_ends
+from pipeline.scoring.line_completion import ends_after, line_ends
 from pipeline.scoring.samples import read_samples
 from pipeline.scoring.sandbox.client import Sandbox
 from pipeline.scoring.tasks import TaskSet
@@ -48,11 +48,14 @@ def generate_and_score(
     )
     chosen, model = tasks.tasks if settings.all_tasks else tasks.usual, model_key(generation)
     options = Options.parse(generation.given_options())
-    context = None if tasks.runs_code else settings.seq_len
-    prompts = [
-        make_prompt(task.line, task.id, Request(task.prompt, options, context=context), model)
-        for task in chosen
-    ]
+
+    def request(prompt: str) -> Request:
+        if tasks.runs_code:
+            return Request(prompt, options)
+        own = options.model_copy(update={"stop": ends_after(prompt, options.stop)})
+        return Request(prompt, own, context=settings.seq_len)
+
+    prompts = [make_prompt(task.line, task.id, request(task.prompt), model) for task in chosen]
     report = run_prompts(prompts, generation, connect(generation))
     if report["failed"]:
         raise InputError("a score without those tasks would mislead, so there is none")

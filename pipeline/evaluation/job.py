@@ -8,7 +8,7 @@ from pipeline.batch.settings import GenerateSettings
 from pipeline.evaluation.generated import generate_and_score
 from pipeline.evaluation.settings import EvaluateSettings, HireForModel
 from pipeline.evaluation.subject import find_subject
-from pipeline.model_files import identify_model
+from pipeline.model_files import hub_commit, identify_model
 from pipeline.scoring.folder import ScoreFolder
 from pipeline.scoring.tasks import TaskSet
 from pipeline.storage import local_path
@@ -33,6 +33,7 @@ def run_job(
         provenance = {
             "model": model,
             "model_identity": None if settings.endpoint else identify_model(model),
+            "model_commit": None if settings.endpoint else hub_commit(model),
             "settings": settings.model_dump(mode="json", exclude={"options"}),
         }
         return folder.publish(scores, provenance | facts)

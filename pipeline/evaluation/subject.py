@@ -1,5 +1,6 @@
 """What `--tasks` names, and so which metric applies."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +14,7 @@ from pipeline.evaluation.settings import EvaluateSettings
 from pipeline.records.parsing import MalformedError, text_field
 from pipeline.records.reading import RecordReader
 from pipeline.records.shards import Search, Shard, find_shards
+from pipeline.scoring.folder import ScoreFolder
 from pipeline.scoring.line_completion import task_from_source
 from pipeline.scoring.tasks import HUB_FILES, Task, TaskSet, load_tasks, read_records
 from pipeline.storage import local_path
@@ -35,11 +37,13 @@ def find_subject(settings: EvaluateSettings) -> Subject:
         metrics = ["pass@k" if subject.runs_code else "line-completion"]
     else:
         output = local_path(settings.output)
-        search = Search(SOURCE_SUFFIXES, one_subset=True, is_output=output.__eq__)
-        subject, metrics = (
-            find_shards([settings.tasks], search)[0],
-            ["token-accuracy", "line-completion"],
-        )
+
+        def is_run(each: Path) -> bool:
+            return each == output or (each.is_dir() and ScoreFolder(each).is_ours())
+
+        search = Search(SOURCE_SUFFIXES, one_subset=True, is_output=is_run)
+        subject = find_shards([settings.tasks], search)[0]
+        metrics = ["token-accuracy", "line-completion"]
     if settings.metric not in ("auto", *metrics):
         raise UsageError(f"{settings.tasks} is for {' or '.join(metrics)}, not {settings.metric}")
     if settings.metric == "line-completion" and isinstance(subject, list):
@@ -59,9 +63,11 @@ def _holds_tasks(path: Path) -> bool:
 
 def _line_tasks(shards: list[Shard], root: Path) -> Iterator[Task]:
     """One for each file, or each record, that has a line to cut."""
+    if not root.is_dir():  # A file, or a pattern.
+        root = Path(os.path.commonpath([Path(shard.path).parent for shard in shards]))
     for shard in shards:
         path = Path(shard.path)
-        name = str(path.relative_to(root)) if root in path.parents else path.name
+        name = str(path.relative_to(root))
         reader = RecordReader(shard, 0, None, "code", _TEXT_FIELDS)
         for line, record in reader:
             try:

@@ -6,6 +6,7 @@ import json
 import pickle
 import tokenize
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,6 +23,8 @@ from pipeline.records.parsing import (
     parse_record,
 )
 from pipeline.records.shards import Shard
+
+_DEFAULT_FIELDS = ("code", "prompt")
 
 
 class RecordReader:
@@ -90,9 +93,10 @@ def _read_source(shard: Shard, text_field: str) -> dict[str, Any] | MalformedErr
     try:
         encoding: str = json.detect_encoding(data)
         if encoding == "utf-8" and b"coding" in data[:512]:
-            encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+            with suppress(SyntaxError):  # A comment on "video encoding: x264" declares nothing.
+                encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
         text = data.decode(encoding)
-    except (LookupError, SyntaxError, UnicodeError) as error:
+    except (LookupError, UnicodeError) as error:
         return MalformedError(f"the file is not text in a known encoding ({error})")
     if "\0" in text:
         return MalformedError("the file holds a NUL byte, so it is not source code")
@@ -121,7 +125,7 @@ def _read_pickle(path: str, text_field: str) -> Iterator[Entry]:
         if not isinstance(record, dict):
             yield number, MalformedError(f"the entry is a {type(record).__name__}, not a dict")
         elif isinstance(function := record.get("function"), str) and (
-            text_field == "function" or text_field not in record
+            text_field == "function" or (text_field in _DEFAULT_FIELDS and text_field not in record)
         ):
             yield number, record | {text_field: " ".join(function.split())}
         else:

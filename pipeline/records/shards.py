@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, UsageError
 from pipeline.storage import local_path
 
 log = logging.getLogger(__name__)
@@ -89,9 +89,17 @@ def find_shards(inputs: Sequence[str], search: Search) -> tuple[list[Shard], int
                 inside, others = _search_folder(match, search)
                 found.update(inside)
                 other_files += others
+            elif search.folders:
+                raise UsageError(f"--languages picks among folders, and {match} is not one")
             else:
-                found.add(Shard.at(match, search.kind or search.kind_of(match) or "jsonl"))
-        if not found:
+                shard = Shard.at(match, search.kind or search.kind_of(match) or "jsonl")
+                if search.subset in (None, _subset_of(shard)):
+                    found.add(shard)
+                else:
+                    other_files += 1
+        if not found and search.subset and local_path(name).is_dir():
+            raise InputError(f"{name}: no file is named {search.subset}, as --subset asks")
+        if not (found or search.subset):
             raise InputError(
                 f"{name}: no {search.kind or 'shard or source'} file here; shards end in "
                 f"{', '.join(_KINDS)}, .gz or .zst"
@@ -99,6 +107,8 @@ def find_shards(inputs: Sequence[str], search: Search) -> tuple[list[Shard], int
         for shard in sorted(found, key=lambda shard: shard.path):
             if shards.setdefault(Path(shard.path).resolve(), shard) is not shard:
                 log.warning("%s is among the inputs twice; it is read once", shard.path)
+    if not shards:
+        raise InputError(f"no input is named {search.subset}, as --subset asks")
     return list(shards.values()), other_files
 
 
@@ -122,6 +132,8 @@ def _search_folder(folder: Path, search: Search) -> tuple[list[Shard], int]:
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
     shards = _below(shards, folder, search.folders)
+    if search.subset:
+        shards = [shard for shard in shards if _subset_of(shard) == search.subset]
     sizes: Counter[Kind] = Counter()
     for shard in shards:
         sizes[shard.kind] += shard.size
@@ -130,8 +142,11 @@ def _search_folder(folder: Path, search: Search) -> tuple[list[Shard], int]:
         rest = ", ".join(sorted(set(sizes) - {main}))
         log.info("%s: reading its %s files, not its %s; see --input-format", folder, main, rest)
         shards = [shard for shard in shards if shard.kind == main]
-    if any(shard.kind != "source" for shard in shards):  # A `test.py` is no subset.
-        shards = _of_subset(shards, folder, search)
+    if len(present := sorted(set(filter(None, map(_subset_of, shards))))) > 1:
+        mixed = f"{folder} holds {', '.join(present)}"
+        if search.one_subset:
+            raise InputError(f"{mixed}; pick one with --subset")
+        log.warning("%s, and all are read; --subset picks one", mixed)
     return shards, len(paths) - len(shards)
 
 
@@ -147,17 +162,10 @@ def _below(shards: list[Shard], folder: Path, names: Sequence[str]) -> list[Shar
     return [shard for shard, parts in zip(shards, above, strict=True) if parts & wanted]
 
 
-def _of_subset(shards: list[Shard], folder: Path, search: Search) -> list[Shard]:
-    subsets = [_SUBSETS.get(Path(s.path).name.partition(".")[0].lower()) for s in shards]
-    present = sorted(set(filter(None, subsets)))
-    if search.subset and search.subset not in present:
-        raise InputError(f"{folder}: no file is named {search.subset}, as --subset asks")
-    if not search.subset and len(present) > 1:
-        mixed = f"{folder} holds {', '.join(present)}"
-        if search.one_subset:
-            raise InputError(f"{mixed}; pick one with --subset")
-        log.warning("%s, and all are read; --subset picks one", mixed)
-    return [s for s, subset in zip(shards, subsets, strict=True) if search.subset in (None, subset)]
+def _subset_of(shard: Shard) -> str | None:
+    if shard.kind == "source":  # A `test.py` is no subset.
+        return None
+    return _SUBSETS.get(Path(shard.path).name.partition(".")[0].lower())
 
 
 def _walk(

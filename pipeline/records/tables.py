@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError, first_line
@@ -38,13 +39,17 @@ def read_csv(path: str, start: int, end: int | None) -> Iterator[Entry]:
     row_start, number = 0, 1
     try:
         header, rows = _read_header(lines(), path)
+        # Spreadsheets pad rows. But with one column, a last comma is more likely the text's own.
+        most = 1 if len(header) == 1 else math.inf
+        while header and not header[-1]:
+            header.pop()
         while True:
             row_start, number = position, count + 1
             if row_start >= (math.inf if end is None else end) or (row := next(rows, None)) is None:
                 return
             if row_start < start or not "".join(row).strip():
                 continue
-            if len(row) < len(header) or any(row[len(header) :]):
+            if not len(header) <= len(row) <= most or any(row[len(header) :]):
                 yield number, MalformedError(f"{len(row)} fields, and the header has {len(header)}")
             else:
                 yield number, dict(zip(header, row, strict=False))
@@ -63,12 +68,11 @@ def _read_header(lines: Iterator[str], path: str) -> tuple[list[str], Iterator[l
     if declared := re.fullmatch(r"sep=(.)\s*", first):  # Excel's own way to name the delimiter.
         delimiter, first = declared[1], next(filled, "")
     else:
-        delimiter = max(_DELIMITERS, key=first.count)
+        usual = "\t" if ".tsv" in Path(path).name.lower() else ","
+        delimiter = max(usual + _DELIMITERS, key=first.count)
     csv.field_size_limit(MAX_LINE_BYTES)
     rows = csv.reader(chain([first], lines), delimiter=delimiter, strict=True)
     header = [name.strip() for name in next(rows)]
-    while header and not header[-1]:
-        header.pop()
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise InputError(f"{path}: the header has the column {twice[0]!r} twice")
     return header, rows

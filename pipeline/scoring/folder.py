@@ -61,16 +61,16 @@ class ScoreFolder:
         outputs.append(self._tasks)
         read = {Path(each).resolve() for each in inputs}
         with exclusive(self.path / ".lock", str(self.path)):
-            ours = self.journal.exists() or self._is_scored()
+            ours = self.is_ours()
             for path in outputs:
                 if path.exists() and (path.resolve() in read or not ours):
                     raise InputError(f"the run would replace {path}; pick another --output")
             yield
 
-    def _is_scored(self) -> bool:
+    def is_ours(self) -> bool:
         try:
-            return "tasks_sha256" in json.loads(self._summary.read_bytes())
-        except (FileNotFoundError, TypeError, ValueError):
+            return self.journal.exists() or "tasks_sha256" in json.loads(self._summary.read_bytes())
+        except (OSError, TypeError, ValueError):
             return False
 
     def publish(self, scores: Scores, provenance: dict[str, Any]) -> dict[str, Any]:

@@ -9,9 +9,11 @@ from rapidfuzz.distance import LCSseq
 
 from pipeline.scoring.folder import Scores, TaskScore
 from pipeline.scoring.samples import Sample
-from pipeline.scoring.tasks import Task
+from pipeline.scoring.tasks import Task, task_key
 
-_KEPT_STOPS = (";", "}")
+_JAVA_ENDS = (";", "}", "{")
+# A bare `;` would also match within <STR_LIT:;>. A number literal swallows the space after it.
+_JAVA_STOPS = tuple(before + end for before in " >" for end in _JAVA_ENDS)
 _LITERAL = re.compile(r"<(?:STR|NUM|CHAR)_LIT:(.*?)>", re.DOTALL)
 _NUMBER = re.compile(r"\s*(<NUM_LIT(?::[^>]*)?>)\s*")
 _COMMENT_STARTS = ("#", "//", "/*", "*", "--")
@@ -22,7 +24,13 @@ def line_ends(tasks: Sequence[Task]) -> tuple[str, ...]:
     if not all(task.prompt.startswith("<s>") for task in tasks):
         return ("\n",)
     python = any(" <EOL>" in task.prompt for task in tasks)
-    return ("<EOL>", "</s>") if python else (*_KEPT_STOPS, "{", "</s>")
+    return ("<EOL>", "</s>") if python else (*_JAVA_STOPS, "</s>")
+
+
+def ends_after(prompt: str, stops: Sequence[str]) -> tuple[str, ...]:
+    """The stops, and those of a Java line that can end with no space before it."""
+    bare = _JAVA_STOPS[0] in stops and _NUMBER.fullmatch("".join(prompt.rsplit(None, 1)[-1:]))
+    return (*stops, *(_JAVA_ENDS if bare else ()))
 
 
 def task_from_source(task_id: str, number: int, text: str) -> Task | None:
@@ -56,7 +64,8 @@ def score_lines(samples: Sequence[Sample]) -> Scores:
     results = []
     by_task: dict[Task, list[tuple[bool, int]]] = defaultdict(list)
     for task, row in samples:
-        line = row["completion"] + (row["stop"] if row.get("stop") in _KEPT_STOPS else "")
+        stop = row["stop"] if row.get("stop") in (*_JAVA_STOPS, *_JAVA_ENDS) else ""
+        line = row["completion"] + stop.removesuffix("{")
         # The tokens of number literals swallow the spaces around them.
         predicted = without_literals(" ".join(filter(None, _NUMBER.split(line))).strip())
         answer = without_literals((task.reference or "").strip())
@@ -87,5 +96,5 @@ def score_lines(samples: Sequence[Sample]) -> Scores:
         "samples": len(samples),
         "verdicts": {"passed": passed, "failed": len(samples) - passed},
     }
-    prompts = {str(task.id): task.prompt[-400:] for task in by_task}
+    prompts = {task_key(task.id): task.prompt[-400:] for task in by_task}
     return Scores("line-completion", tasks, results, facts, prompts)

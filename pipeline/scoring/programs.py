@@ -13,7 +13,7 @@ from pipeline.scoring.folder import Scores, TaskScore
 from pipeline.scoring.journal import run_with_journal
 from pipeline.scoring.samples import Sample
 from pipeline.scoring.sandbox.client import VERDICTS, Program, Sandbox, SandboxSettings
-from pipeline.scoring.tasks import Task
+from pipeline.scoring.tasks import Task, task_key
 from pipeline.storage import fingerprint
 from pipeline.workers import Hire
 
@@ -76,4 +76,5 @@ def score_programs(
         "verdicts": {verdict: verdicts[verdict] for verdict in VERDICTS},
         "sandbox": {"level": settings.sandbox, **settings.limits()},
     }
-    return Scores("pass@k", tasks, results, facts, {str(task.id): task.prompt for task in passes})
+    prompts = {task_key(task.id): task.prompt for task in passes}
+    return Scores("pass@k", tasks, results, facts, prompts)

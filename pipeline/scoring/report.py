@@ -10,12 +10,14 @@ from typing import Any
 import jinja2
 
 from pipeline.scoring.estimates import interval, pass_at_k, pooled
+from pipeline.scoring.tasks import task_key
 
 _MOST_TASKS = 1000
 _MOST_SAMPLES = 30_000
 _MOST_CHARS = 4000
 _CURVE_KS = (1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
-_SHOWN_FIELDS = ("completion", "predicted", "answer", "error", "verdict")
+# A result also has any field that its sample came with, so only the scorer's own are shown.
+_PROGRAM_FIELDS, _PREDICTION_FIELDS = ("completion", "error"), ("predicted", "answer")
 
 
 def format_metric(name: str, value: float, sign: str = "") -> str:
@@ -37,9 +39,11 @@ def render_report(
 ) -> str:
     by_task: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for result in results:
-        by_task[str(result["task_id"])].append(result)
+        by_task[task_key(result["task_id"])].append(result)
     shown = list(by_task.items())[:_MOST_TASKS]
-    tasks = [_task(name, own, prompts, max(1, _MOST_SAMPLES // len(shown))) for name, own in shown]
+    fields = _PROGRAM_FIELDS if summary["kind"] == "pass@k" else _PREDICTION_FIELDS
+    most = max(1, _MOST_SAMPLES // len(shown))
+    tasks = [_task(own, fields, most) | {"prompt": prompts.get(key, "")} for key, own in shown]
 
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -59,20 +63,17 @@ def render_report(
     )
 
 
-def _task(
-    name: str, results: list[dict[str, Any]], prompts: dict[str, str], most: int
-) -> dict[str, Any]:
+def _task(results: list[dict[str, Any]], fields: Sequence[str], most: int) -> dict[str, Any]:
     """Identical samples are shown once, the commonest first."""
-    counts = Counter(tuple(result.get(field) for field in _SHOWN_FIELDS) for result in results)
+    counts = Counter(tuple(map(result.get, ("verdict", *fields))) for result in results)
     samples = [
-        dict(zip(_SHOWN_FIELDS, values, strict=True), count=count)
-        for values, count in counts.most_common(most)
+        {"verdict": verdict, "text": text, "remark": remark, "count": count}
+        for (verdict, text, remark), count in counts.most_common(most)
     ]
     passed = sum(result.get("passed", result.get("correct", 0)) for result in results)
     total = sum(1 if "passed" in result else result["words"] for result in results)
     return {
-        "name": name,
-        "prompt": prompts.get(name, ""),
+        "name": results[0]["task_id"],
         "passed": passed,
         "total": total,
         "samples": [sample for sample in samples if sample["verdict"]],

@@ -185,6 +185,9 @@ def _checked(tests: str) -> str:
     run = [each for each in statements if not isinstance(each, ast.FunctionDef | ast.ClassDef)]
     if not any(isinstance(node, ast.Call | ast.Assert) for each in run for node in ast.walk(each)):
         raise MalformedError("the tests call and assert nothing; is `entry_point` missing?")
+    names = {node.id for each in statements for node in ast.walk(each) if type(node) is ast.Name}
+    if "check" not in names and any(getattr(each, "name", "") == "check" for each in statements):
+        raise MalformedError("the tests never call `check`; is `entry_point` missing?")
     return tests
 
 

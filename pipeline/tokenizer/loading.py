@@ -53,9 +53,10 @@ class CorpusTokenizer:
     def fingerprint(self) -> str:
         return hashlib.sha256(f"{self.eod_id}\n{self.definition}".encode()).hexdigest()
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, defaults: Mapping[str, Any] | None = None) -> None:
         """Write a folder that `load_tokenizer` and transformers' `AutoTokenizer` both open."""
         config = {
+            **(defaults or {}),
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": ["input_ids", "attention_mask"],
             "pad_token": self.backend.id_to_token(self.pad_id),
@@ -87,6 +88,13 @@ def load_tokenizer(name: str) -> CorpusTokenizer:
     if closed.is_closed(backend):
         return CorpusTokenizer(backend, closed.ROLES)
     return CorpusTokenizer(backend, {"eos_token": _find_eod(name, backend, find)})
+
+
+def load_saved(folder: Path) -> CorpusTokenizer:
+    """What `save` wrote, with all its roles. `load_tokenizer` takes only the EOD."""
+    config = _read_json(_finder(str(folder))("tokenizer_config.json"))
+    roles = {name: token for name, token in config.items() if name.endswith("_token")}
+    return CorpusTokenizer(load_tokenizer(str(folder)).backend, roles)
 
 
 def added_tokens(dataset: CorpusTokenizer, other: CorpusTokenizer, name: str) -> int:

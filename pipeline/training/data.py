@@ -9,12 +9,13 @@ from pipeline.dataset.manifest import StoredFile
 from pipeline.dataset.reader import Rows
 from pipeline.errors import InputError, UsageError
 from pipeline.storage import fingerprint
-from pipeline.tokenizer.loading import CorpusTokenizer, added_tokens, load_tokenizer
+from pipeline.tokenizer.loading import CorpusTokenizer, added_tokens, load_saved, load_tokenizer
 from pipeline.training.settings import CLASSIFICATION, GENERATION, TrainSettings
 
 log = logging.getLogger(__name__)
 
 _USUAL_SEQ_LEN = 512
+_STRETCHES, _STRETCH_TOKENS = 64, 1 << 16  # The sample of a pair that no manifest describes.
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,16 @@ def _tokenizer(located: Located, settings: TrainSettings) -> CorpusTokenizer:
     if not located.manifest:
         if not (name := settings.tokenizer or settings.model):
             raise UsageError(f"{located.prefix} has no manifest; name its --tokenizer")
-        return load_tokenizer(name)
-    own = load_tokenizer(str(located.prefix.tokenizer))
+        tokenizer, ids = load_tokenizer(name), Rows(located).elements("input_ids")
+        stretches = range(0, len(ids), len(ids) // _STRETCHES + 1)
+        largest = max(int(ids[start : start + _STRETCH_TOKENS].max()) for start in stretches)
+        if largest >= tokenizer.vocab_size:
+            raise InputError(
+                f"{located.prefix} holds the id {largest}, and the tokenizer {name} has "
+                f"{tokenizer.vocab_size}; name the --tokenizer that it was made with"
+            )
+        return tokenizer
+    own = load_saved(located.prefix.tokenizer)
     if settings.tokenizer:
         named = load_tokenizer(settings.tokenizer)
         added_tokens(own, named, f"--tokenizer {settings.tokenizer}")

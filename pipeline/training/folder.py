@@ -74,7 +74,7 @@ class RunFolder:
         elif not changed:
             if earlier.get("summary") and has_model:
                 return dict(earlier["summary"])
-        elif changed == ["steps"] and now["steps"] > then["steps"] and has_checkpoint:
+        elif changed == ["steps"] and has_checkpoint and self._is_within(now["steps"]):
             log.info("going on, with the learning rates of a run of %d steps", now["steps"])
         elif earlier and (has_model or has_checkpoint):
             name = changed[0]
@@ -87,6 +87,10 @@ class RunFolder:
         self._metrics.unlink(missing_ok=True)  # The checkpoint has those that count.
         self.write_record(record)
         return None
+
+    def _is_within(self, steps: int) -> bool:
+        checkpoint = self.load_checkpoint()
+        return checkpoint is not None and len(checkpoint["history"]) <= steps
 
     def write_record(self, record: dict[str, Any]) -> None:
         publish_json(self._record, {"format_version": FORMAT_VERSION, **record})
@@ -117,7 +121,7 @@ class RunFolder:
         if not self._checkpoint.exists():
             return None
         try:
-            return dict(torch.load(self._checkpoint, "cpu", weights_only=True))
+            return dict(torch.load(self._checkpoint, "cpu", weights_only=True, mmap=True))
         except Exception as error:  # A damaged file can raise nearly any kind.
             raise InputError(
                 f"{self._checkpoint} is damaged ({first_line(error)}); delete it to start again"

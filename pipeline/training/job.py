@@ -10,7 +10,7 @@ import transformers
 
 from pipeline.errors import UsageError
 from pipeline.model_files import identify_model, read_config
-from pipeline.storage import fingerprint, local_path
+from pipeline.storage import fingerprint, local_path, publish_json
 from pipeline.training.curve import draw_curve
 from pipeline.training.data import TrainingData, open_data
 from pipeline.training.folder import RunFolder
@@ -19,6 +19,8 @@ from pipeline.training.run import Run
 from pipeline.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
+
+_INHERITED = ("bos_token", "unk_token", "chat_template")
 
 # Runs `train_worker` where these paths are seen. Gives the first worker's result, and `engine`.
 Launch = Callable[[Run, Sequence[Path]], dict[str, Any]]
@@ -74,22 +76,20 @@ def _recipe(run: Run, data: TrainingData) -> dict[str, Any]:
 
 
 def _stage_tokenizer(run: Run, data: TrainingData) -> None:
-    staged, eod_id = run.folder.staged, data.tokenizer.eod_id
-    if run.origin.keeps_tokenizer:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(run.origin.source)
-        if data.classes:  # A classifier finds a text's end by this id.
-            tokenizer.pad_token_id = data.tokenizer.pad_id
-        tokenizer.save_pretrained(staged)
-    else:
-        data.tokenizer.save(staged)
+    """The dataset's own, so that the model is served on the cuts that it has learned."""
+    staged, eod_id, inherited = run.folder.staged, data.tokenizer.eod_id, {}
+    if run.origin.source:
+        source = transformers.AutoTokenizer.from_pretrained(run.origin.source)
+        inherited = {name: value for name in _INHERITED if (value := getattr(source, name))}
+    data.tokenizer.save(staged, inherited)
     if run.origin.source and not data.classes and eod_id is not None:
         # The model has learned to end with the dataset's EOD, which may not be its own.
-        generation = transformers.GenerationConfig.from_pretrained(staged)
-        ends = generation.eos_token_id
+        path = staged / "generation_config.json"
+        generation = json.loads(path.read_bytes())
+        ends = generation.get("eos_token_id")
         ends = ends if isinstance(ends, list) else [] if ends is None else [ends]
         if eod_id not in ends:
-            generation.eos_token_id = [*ends, eod_id]
-            generation.save_pretrained(staged)
+            publish_json(path, generation | {"eos_token_id": [*ends, eod_id]})
 
 
 def _summary(run: Run, data: TrainingData, history: list[dict[str, Any]]) -> dict[str, Any]:

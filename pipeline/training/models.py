@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import transformers
+from transformers.activations import ACT2CLS
 
 from pipeline.errors import UsageError, first_line
 from pipeline.model_files import ARCHITECTURES
@@ -47,6 +48,8 @@ def make_config(given: Mapping[str, Any], arch: str) -> Any:
     values: dict[str, Any] = dict.fromkeys(_TOKEN_KEYS) | copy.deepcopy(dict(given))
     task = values.pop("finetuning_task", GENERATION)
     check_task(task, arch)
+    if (kind := values.pop("model_type", arch)) != arch:
+        raise UsageError(f"the config's model_type is {kind!r}, not {arch}")
     usual = transformers.AutoConfig.for_model(arch)
     known = {*usual.to_dict(), *usual.attribute_map, *_OUR_KEYS}
     known |= {"rope_theta"} if arch == "llama" else set()
@@ -67,8 +70,17 @@ def make_config(given: Mapping[str, Any], arch: str) -> Any:
     if arch == "codegen":
         if heads % _CODEGEN_SHARDS:
             raise UsageError(f"codegen needs a multiple of {_CODEGEN_SHARDS} heads, not {heads}")
-        if values.setdefault("rotary_dim", min(usual.rotary_dim, width // heads)) > width // heads:
-            raise UsageError(f"rotary_dim is more than a head's size, {width // heads}")
+        rotary = values.setdefault("rotary_dim", min(usual.rotary_dim, width // heads))
+        if rotary not in range(2, width // heads + 1, 2):
+            raise UsageError(
+                f"rotary_dim must be even, and at most a head's size, {width // heads}"
+            )
+    shared = values.get("num_key_value_heads") or heads
+    if type(shared) is not int or heads % shared:
+        raise UsageError(f"num_key_value_heads must divide the {heads} heads")
+    activation = values.get("hidden_act", values.get("activation_function", "gelu"))
+    if str(activation) not in ACT2CLS:
+        raise UsageError(f"unknown activation {activation!r}; known: {', '.join(sorted(ACT2CLS))}")
     if task == CLASSIFICATION:
         values |= _classes(values)
     try:

@@ -23,7 +23,6 @@ class Origin:
     config: Any
     source: str | None  # Of the weights.
     vocab_size: int  # That the dataset needs, which may be more than the source has.
-    keeps_tokenizer: bool = False  # The source's own, with its chat template, serves the result.
 
     def build(self, seed: int) -> Any:
         torch.manual_seed(seed)
@@ -97,9 +96,9 @@ def _trained(source: str, data: TrainingData) -> Origin:
     except Exception as error:
         raise InputError(f"model {source} does not load: {first_line(error)}") from None
     check_task(data.task, config.model_type)
-    added = added_tokens(data.tokenizer, load_tokenizer(source), f"model {source}")
+    added_tokens(data.tokenizer, load_tokenizer(source), f"model {source}")
     config.update(_for_task(data))
-    return Origin(config, source, data.tokenizer.vocab_size, keeps_tokenizer=not added)
+    return Origin(config, source, data.tokenizer.vocab_size)
 
 
 def _for_task(data: TrainingData) -> dict[str, Any]:

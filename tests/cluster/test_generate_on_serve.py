@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from tests.references import endpoint_faults, read_jsonl, write_jsonl
+from tests.task_files import humaneval_tasks
 from tests.waiting import wait_until
 
 pytestmark = pytest.mark.ray
@@ -86,6 +87,9 @@ def test_serve_answers_http_and_generate_until_it_is_stopped(
         # The app holds both CPUs, so this finishes only by using it.
         cluster.run("generate", *job, "--output", tmp_path / "s.jsonl")
         assert (tmp_path / "s.jsonl").read_bytes() == expected
+        tasks = write_jsonl(tmp_path / "tasks.jsonl", humaneval_tasks(2))
+        flags = ["--tasks", tasks, "--max-tokens", 5, "--output", tmp_path / "run"]
+        assert cluster.run("evaluate", *model, *flags)["samples"] == 2
         assert "another command runs the app" in cluster.run("serve", *model, status=1)
     assert server.returncode == 0
     with pytest.raises(httpx.ConnectError):

@@ -6,6 +6,7 @@ import pickle
 import pytest
 import transformers
 
+from pipeline.dataset.reader import open_dataset
 from tests.references import (
     block_rows,
     encode,
@@ -36,6 +37,13 @@ def test_labelled_rows_have_no_tag_no_eod_and_no_formatting(prepare, tokenizer, 
     rejects = read_jsonl(f"{prepare.prefix}_rejects.jsonl")
     assert [r["line"] for r in rejects] == [4, 6, 7] and "'risky'" in rejects[0]["reason"]
     assert "label: bad" in codemill("inspect", prepare.prefix, "--row", 1)[1]
+
+
+def test_classes_that_are_named_by_numbers_are_never_taken_as_indexes(prepare):
+    records = [{"prompt": "x", "label": label} for label in [2, 2.0, "2.0", 3, 0]]
+    flags = ["--layout", "labelled", "--labels", "1,2,3", "--max-reject-rate", 1]
+    assert prepare(write_jsonl(prepare.shard, records), *flags)["rejected"] == 1
+    assert [int(row["labels"]) for row in open_dataset(prepare.prefix)] == [1, 1, 1, 2]
 
 
 @pytest.fixture

@@ -53,6 +53,22 @@ def test_a_csv_row_of_the_wrong_size_is_rejected_by_its_line(prepare, small_unit
     assert "a.csv:3: not valid CSV" in prepare.fails(path, "--overwrite")
 
 
+def test_one_column_keeps_its_commas_or_is_rejected(prepare):
+    for suffix in ("tsv", "csv"):
+        prepare.shard.with_name(f"a.{suffix}").write_text("code\nx = 1,\nf(a, b)\ny\n")
+    assert prepare.documents(prepare.shard.with_name("a.tsv")) == ["x = 1,", "f(a, b)", "y"]
+    assert prepare.documents(prepare.shard.with_name("a.csv"), "--overwrite", *LENIENT) == ["y"]
+
+
+def test_a_subset_is_picked_beside_larger_sources_and_among_named_files(prepare):
+    folder = prepare.shard.parent
+    for name in ("train.txt", "test.txt", "large.py"):
+        (folder / name).write_text(name * (9 if name == "large.py" else 1))
+    for inputs in (folder, folder / "*.txt"):
+        assert prepare.documents(inputs, "--subset", "train", "--overwrite") == ["train.txt"]
+    assert "no input is named dev" in prepare.fails(folder / "*.txt", "--subset", "dev")
+
+
 def test_parquet_is_read_by_row_group(prepare, small_units):
     path = prepare.shard.with_name("a.parquet")
     texts = [*TEXTS[:40], None, *TEXTS[40:]]
@@ -78,6 +94,7 @@ def test_a_pickle_gives_its_functions_with_single_spaces(prepare):
     path.write_bytes(pickle.dumps([{"function": "def f():\n\treturn  1\n"}, 5, {"function": "x"}]))
     assert prepare.documents(path, *LENIENT) == ["def f(): return 1", "x"]
     assert [line for line, _ in rejects(prepare)] == [2]
+    assert "no `docstrng`" in prepare.fails(path, "--text-field", "docstrng", "--overwrite")
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 5])
@@ -97,6 +114,7 @@ def test_a_folder_of_source_files(prepare):
         "a/one.py": b"x=1\r\n" * 3,
         "a/test.py": "# coding: latin-1\ny = 'é'\n".encode("latin-1"),
         "a/train.js": "\ufeffa = [1,2];".encode(),
+        "b.sh": b"# Video encoding: ffmpeg",
         "binary.c": b"\0\1\2",
         "empty.py": b"",
         "README.md": b"# Prose",
@@ -111,7 +129,8 @@ def test_a_folder_of_source_files(prepare):
         "# language: Python\n" + "x = 1\n" * 3,
         '# language: Python\n# coding: latin-1\ny = "é"\n',
         "// language: JavaScript\na = [1,2];",
+        "# language: Shell\n# Video encoding: ffmpeg",
     ]
     counts = [prepare.summary[name] for name in ("read", "dropped", "rejected", "other_files")]
-    assert counts == [5, {"empty": 1}, 1, 3]
+    assert counts == [6, {"empty": 1}, 1, 3]
     assert "reading its source files, not its jsonl" in prepare.messages

@@ -131,7 +131,11 @@ def test_inputs_keep_the_order_of_arguments_then_paths(prepare, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("nope.jsonl", "no such file"), ("*.jsonl", "no file matches"), ("", "no shard or source file")],
+    [
+        ("nope.jsonl", "no such file"),
+        ("*.jsonl", "no file matches"),
+        ("", "no shard or source file"),
+    ],
 )
 def test_a_missing_input_is_named(prepare, name, cause):
     path = prepare.shard.parent / name

@@ -154,6 +154,12 @@ def test_codegeex_files_open_though_megatron_refuses_them(tmp_path):
         open_dataset(tmp_path / "a")
 
 
+def test_a_missing_dataset_is_not_taken_for_its_neighbour(make_dataset, tmp_path):
+    make_dataset(["x = 1"], "--layout", "documents", "--output", tmp_path / "code_v2")
+    with pytest.raises(InputError, match="no dataset here"):
+        open_dataset(tmp_path / "code")
+
+
 def test_megatrons_gpt_dataset_draws_our_documents(make_dataset, sources, tokenizer, tmp_path):
     from types import SimpleNamespace
 

@@ -15,6 +15,7 @@ from tests.task_files import RIGHT, WRONG, humaneval_tasks
 
 PYTHON = "<s> import json <EOL> x = json . load ( <NUM_LIT> ) <EOL> print ( x ) <EOL> </s>"
 JAVA = "<s> class A { int size = <NUM_LIT> ; void run ( ) { stop ( ) ; } } </s>"
+LITERAL = '<s> int n = <NUM_LIT> ; s . split ( "<STR_LIT:;>" ) ; m = n + <NUM_LIT> ; </s>'
 
 
 class Evaluate:
@@ -73,6 +74,9 @@ def test_pass_at_k_from_a_model_resumes_and_ignores_the_batch_size(evaluate, tas
     assert (evaluate.output / "samples.jsonl").read_bytes() == samples
     assert "token_healing True, not False" in evaluate.fails(model, tasks, "--no-token-healing")
     assert "pass@5 needs -n 5" in evaluate.fails(model, tasks, "-n", 2, "-k", 5, status=2)
+    record = (evaluate.output / "samples.jsonl.settings.json").read_bytes()
+    evaluate.fails(model, tasks, "--force", "qzq", "--max-tokens", 1, "--overwrite")
+    assert (evaluate.output / "samples.jsonl.settings.json").read_bytes() == record
     forced = ["--force", "qzq", "--max-tokens", 4, "--overwrite"]
     assert evaluate(model, tasks, *forced)["appended"] == 4
 
@@ -91,6 +95,7 @@ def test_a_server_that_is_busy_ignores_stops_and_gives_one_choice(evaluate, task
 
     with serving(server) as url:
         summary = evaluate("theirs", tasks, "--endpoint", url, "-n", 3)
+        assert {row["stop"] for row in read_jsonl(evaluate.output / "samples.jsonl")} == {"\nprint"}
         message = evaluate.fails(
             "theirs", tasks, "--endpoint", url, "--force", "zip", "--overwrite"
         )
@@ -130,10 +135,12 @@ def test_a_server_that_fails_gives_no_score(evaluate, tasks, monkeypatch, answer
     [
         (PYTHON, {"x =": "json . load ( <NUM_LIT> )", "print": "( x )"}),
         (JAVA, {"int": "size = <NUM_LIT> ;", "void": "run ( )", "stop ( ) ;": "}"}),
+        (LITERAL, {"split": '( "<STR_LIT:;>" ) ;', "<NUM_LIT>": ";", "m =": "n + <NUM_LIT> ;"}),
     ],
 )
 def test_codexglues_metrics_of_a_model_that_knows_the_text(evaluate, trained, tmp_path, text, cuts):
-    model = trained([text] * 99, "--layout", "blocks", "--seq-len", 61)
+    (literals := tmp_path / "literals.json").write_text('{"str": [";"]}')
+    model = trained([text] * 99, "--layout", "blocks", "--seq-len", 61, "--literals", literals)
     rows = [{"input": text[: text.index(cut) + len(cut)], "gt": gt} for cut, gt in cuts.items()]
     summary = evaluate(model, write_jsonl(tmp_path / "test.json", rows))
     assert (summary["exact_match"], summary["edit_similarity"]) == (1, 100)
@@ -141,7 +148,7 @@ def test_codexglues_metrics_of_a_model_that_knows_the_text(evaluate, trained, tm
     (tmp_path / "test.txt").write_text(f"{text}\n{text.replace('( )', '( y')}")
     summary = evaluate(model, tmp_path / "test.txt", "--overwrite")
     assert summary["words"] == 2 * sum(w not in ("<s>", "</s>", "<EOL>") for w in text.split())
-    assert summary["token_accuracy"] == 1 if text == PYTHON else 0.7 < summary["token_accuracy"] < 1
+    assert 0.7 < summary["token_accuracy"] < 1 if text == JAVA else summary["token_accuracy"] == 1
 
 
 def test_token_accuracy_and_perplexity_of_source_equal_transformers(
@@ -165,6 +172,19 @@ def test_token_accuracy_and_perplexity_of_source_equal_transformers(
     lines = evaluate(model_dirs["gpt2"], folder, "--metric", "line-completion", "--max-tokens", 5)
     assert lines["generation"]["settings"]["stop"] == ["\n"]
     assert [row["task_id"] for row in read_jsonl(evaluate.output / "results.jsonl")] == list(texts)
+
+
+def test_files_of_one_name_are_two_tasks_and_an_earlier_run_is_none(evaluate, model_dirs, tmp_path):
+    for name in "ab":
+        (tmp_path / "src" / name).mkdir(parents=True)
+        (tmp_path / "src" / name / "m.py").write_text(f"{name} = 1\n")
+    flags = ["--metric", "line-completion", "--max-tokens", 2]
+    evaluate(model_dirs["gpt2"], tmp_path / "src/**/*.py", *flags)
+    ids = [row["task_id"] for row in read_jsonl(evaluate.output / "results.jsonl")]
+    assert ids == ["a/m.py", "b/m.py"]
+    for run in ("first", "second"):
+        flags = ["--output", tmp_path / "src" / run]
+        assert evaluate(model_dirs["gpt2"], tmp_path / "src", *flags)["words"] == 6
 
 
 def test_a_classifiers_accuracy_equals_transformers(

@@ -190,7 +190,21 @@ def test_threads_are_bounded_and_end_with_the_sample(boxes):
 def test_waiting_costs_no_cpu_time_and_meets_the_clock():
     box = Sandbox(SandboxSettings(cpu_seconds=0.2, wall_seconds=2))
     assert run(box, "import time; time.sleep(0.5)").verdict == "passed"
-    assert run(box, "import time; time.sleep(99)") == ("timeout", "more than 2 s on the clock")
+    assert run(box, "import time; time.sleep(99)") == ("timeout", "more than 2 s asleep or blocked")
+
+
+def test_a_cpu_that_is_loaded_four_times_over_changes_no_verdict():
+    box = Sandbox(SandboxSettings(cpu_seconds=0.5, wall_seconds=0.5))
+    spin = "import time\nwhile time.process_time() < {}: pass"
+    load = [subprocess.Popen([sys.executable, "-c", spin.format(9)]) for _ in range(4)]
+    try:
+        for process in [*load, helper_of(box)]:
+            os.sched_setaffinity(process.pid, {min(os.sched_getaffinity(0))})
+        assert [run(box, spin.format(n)).verdict for n in (0.4, 0.6)] == ["passed", "timeout"]
+    finally:
+        for process in load:
+            process.kill()
+            process.wait()
 
 
 @pytest.mark.parametrize("victim", ["sample", "helper"])

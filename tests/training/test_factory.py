@@ -67,6 +67,10 @@ def test_a_saved_model_is_a_plain_transformers_model(tmp_path, arch, more, name)
         ("llama", {"hiden_size": 8}, "unknown key 'hiden_size' for llama; known: .*hidden_size"),
         ("codegen", CLASSIFIER, "gpt2 and llama have"),
         ("codegen", {"num_attention_heads": 2}, "a multiple of 4 heads"),
+        ("codegen", {"rotary_dim": None}, "rotary_dim must be even"),
+        ("llama", {"num_key_value_heads": 3}, "must divide"),
+        ("llama", {"hidden_act": "gleu"}, "unknown activation 'gleu'"),
+        ("llama", {"model_type": "gpt2"}, "model_type is 'gpt2'"),
         ("gpt2", {"hidden_size": 30}, "does not divide"),
         ("gpt2", {"hidden_size": "32"}, "must be an integer"),
         ("gpt2", {"n_embd": 64}, "hidden_size and n_embd"),
@@ -97,6 +101,13 @@ def test_rooks_tokenizers_before_and_after_saving(tmp_path, task, length, ids):
         assert dict(encoded) == {"input_ids": [*ids.values()], "attention_mask": [1] * len(ids)}
         assert tokenizer.decode(encoded.input_ids) == "".join(ids)
         assert tokenizer.model_max_length == length
+
+
+@pytest.mark.parametrize("arch", ["codegen", "gpt2", "llama"])
+def test_a_saved_config_makes_the_same_model(arch):
+    model = make_model(SMALL, arch)
+    saved = json.loads(model.config.to_json_string())
+    assert make_model(saved, arch).num_parameters() == model.num_parameters()
 
 
 def test_an_unknown_character_is_named():

@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -125,10 +126,14 @@ def test_an_interrupted_run_resumes_to_the_same_weights(train, data, monkeypatch
     assert (train.output / "model.safetensors").read_bytes() == weights
 
 
-def test_a_finished_run_is_kept_extended_or_replaced(train, data):
+def test_a_finished_run_is_kept_extended_or_replaced(train, data, monkeypatch):
     first = train(data, *SMALL)
     assert train(data, *SMALL) == first | {"resumed_at": 6}
     assert (train(data, *SMALL, "--steps", 8)["resumed_at"], len(train.losses())) == (6, 8)
+    with monkeypatch.context() as patch:
+        patch.setattr(loop._Worker, "_step", Mock(side_effect=KeyboardInterrupt))
+        train.fails(data, *SMALL, "--steps", 9999)
+    assert train(data, *SMALL, "--steps", 8)["resumed_at"] == 8
     assert "its --steps is 8, not 6" in train.fails(data, *SMALL)
     (train.output / "checkpoint.pt").write_bytes(b"cut")
     assert "checkpoint.pt is damaged" in train.fails(data, *SMALL, "--steps", 9)
@@ -141,11 +146,15 @@ def test_a_fine_tune_gains_the_special_tokens_of_blocks(train, make_dataset, mod
     (tmp_path / "literals.json").write_text(json.dumps({"num": list(range(40))}))
     flags = ["--layout", "blocks", "--seq-len", 16, "--literals", tmp_path / "literals.json"]
     data = make_dataset(["x = <NUM_LIT:39> <EOL>"] * 30, *flags)
-    train(data, "--model", model_dirs["codegen"], "--steps", 2)
+    source = shutil.copytree(model_dirs["codegen"], tmp_path / "source")
+    (source / "chat_template.jinja").write_text("{{ messages }}")
+    train(data, "--model", source, "--steps", 2)
     tokenizer = transformers.AutoTokenizer.from_pretrained(train.output)
     model = transformers.AutoModelForCausalLM.from_pretrained(train.output)
     assert 1024 < tokenizer.convert_tokens_to_ids("<NUM_LIT:39>") < model.config.vocab_size
     assert tokenizer.convert_tokens_to_ids("</s>") in model.generation_config.eos_token_id
+    assert (tokenizer.bos_token, tokenizer.chat_template) == ("<s>", "{{ messages }}")
+    assert tokenizer.tokenize("x <EOL> y") == ["x", " <EOL> ", "y"]
 
 
 def test_a_language_model_is_fine_tuned_into_a_classifier(train, make_dataset, model_dirs):

@@ -14,6 +14,7 @@ import time
 import warnings
 from contextlib import suppress
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -111,13 +112,16 @@ def _pipe() -> tuple[int, int]:
 
 def _wait(pid: int, wall_seconds: float, parent: int) -> tuple[int, float, tuple[str, str] | None]:
     """The child's status and CPU time, and the outcome if it had to be ended."""
-    deadline, ended_for = time.monotonic() + wall_seconds, None
+    seen, waited, ended_for = time.monotonic(), 0.0, None
 
     def watch(*_: object) -> None:
-        nonlocal ended_for
-        if time.monotonic() > deadline or os.getppid() != parent:
-            ended_for = "timeout", f"more than {wall_seconds:g} s on the clock"
-        elif _count_threads(pid) > _MOST_THREADS:
+        nonlocal seen, waited, ended_for
+        states, before, seen = _thread_states(pid), seen, time.monotonic()
+        if b"R" not in states:  # The queue for a busy CPU is no fault of the sample.
+            waited += seen - before
+        if waited > wall_seconds or os.getppid() != parent:
+            ended_for = "timeout", f"more than {wall_seconds:g} s asleep or blocked"
+        elif len(states) > _MOST_THREADS:
             ended_for = "crashed", f"more than {_MOST_THREADS} threads"
         if ended_for:
             with suppress(ProcessLookupError):
@@ -134,10 +138,14 @@ def _wait(pid: int, wall_seconds: float, parent: int) -> tuple[int, float, tuple
     return status, usage.ru_utime + usage.ru_stime, ended_for
 
 
-def _count_threads(pid: int) -> int:
+def _thread_states(pid: int) -> list[bytes]:
+    """Empty on a system with no /proc."""
+    states = []
     with suppress(OSError):
-        return Path(f"/proc/{pid}/task").stat().st_nlink - 2
-    return 1
+        for thread in islice(Path(f"/proc/{pid}/task").iterdir(), _MOST_THREADS + 1):
+            with suppress(OSError):  # It has just ended.
+                states.append((thread / "stat").read_bytes().rpartition(b") ")[2][:1])
+    return states
 
 
 def _remove(scratch: str) -> None:
