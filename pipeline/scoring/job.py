@@ -40,7 +40,7 @@ def run_job(settings: ScoreSettings, hire: Hire) -> dict[str, Any]:
             failures = [result for result in scores.results if not result["passed"]]
             for result in failures[:_NAMED_FAILURES]:
                 cause = result["error"].partition("\n")[0]
-                log.error("the solution of task %s does not pass: %s", result["task_id"], cause)
+                log.warning("the solution of task %s does not pass: %s", result["task_id"], cause)
             provenance["failing_references"] = [result["task_id"] for result in failures]
         return folder.publish(scores, provenance)
 

@@ -32,7 +32,7 @@ def run(box, solution, tests="assert True"):
 
 
 def helper_of(box):
-    return psutil.Process(box._helper.pid)
+    return psutil.Process(box._helpers[""].process.pid)
 
 
 @pytest.mark.parametrize("level", ["confined", "limits"])
@@ -59,7 +59,7 @@ def helper_of(box):
         ("def f(): return f()", "failed", "RecursionError"),
         ("raise ValueError('x' * 10**7)", "failed", "ValueError: xxx"),
         ("while True:\n try:\n  while True: pass\n except BaseException: pass", "timeout", "CPU"),
-        ("import signal; signal.setitimer(signal.ITIMER_PROF, 0)\nwhile 1: pass", "timeout", "CPU"),
+        ("import signal as s; s.pthread_sigmask(0, s.Signals)\nwhile 1: pass", "timeout", "CPU"),
         ("while True: print('passed' * 1000)", "timeout", "CPU"),
         ("import itertools; list(itertools.product(range(99), repeat=99))", "memory", ""),
         ("x = bytearray(1 << 32)", "memory", ""),
@@ -96,6 +96,24 @@ if __name__ == "__main__":
     )
     tests += "assert pickle.loads(pickle.dumps(Point(1))).x == 1 and __name__ == '__main__'"
     assert run(boxes["confined"], solution, tests) == ("passed", "")
+
+
+@pytest.mark.parametrize(
+    ("module", "use"),
+    [
+        ("torch", "lib.rand(99, 99).matmul(lib.ones(99)).sum().item()"),
+        ("matplotlib.pyplot", "lib.colormaps()[0]"),
+        ("pandas", "lib.DataFrame({'a': ['x', 'y', 'z']}).sample(2).a.tolist()"),
+    ],
+)
+def test_a_slow_import_costs_a_sample_no_time_and_no_memory(module, use):
+    box = Sandbox(SandboxSettings(cpu_seconds=0.2, memory_mb=256))
+    start = f"import {module} as lib\n"
+    [outcome] = {run(box, f"{start}raise KeyError({use})") for _ in range(2)}
+    assert outcome.error.startswith("KeyError")
+    assert run(box, f"{start}import os; os.fork()").error.startswith("PermissionError")
+    assert run(box, f"{start}bytearray(256 << 20)").verdict == "memory"
+    assert run(box, "import sys; assert 'numpy' not in sys.modules").verdict == "passed"
 
 
 def test_samples_share_no_state_and_repeat(boxes):

@@ -135,10 +135,9 @@ def test_a_file_that_is_not_ours_is_never_replaced(score, tmp_path):
     ],
 )
 def test_the_benchmarks_own_solutions_pass(score, public_data, name, count):
-    status, out = score._run("--reference", "--tasks", public_data / name)
-    failing = json.loads(out)["failing_references"]
-    assert (json.loads(out)["tasks"], status) == (count, len(failing))
-    assert failing in ([], [123])  # MBPP's 123 is quadratic, and needs about the limit.
+    summary = score("--reference", "--tasks", public_data / name)
+    # MBPP's 123 is quadratic, and needs about the limit.
+    assert summary["tasks"] == count and summary["failing_references"] in ([], [123])
 
 
 def test_real_samples_score_near_their_published_pass_at_1(score, public_data):

@@ -52,12 +52,14 @@ def _isolate(job: dict[str, Any], scratch: str) -> None:
     random.seed(0)  # Some tests draw their cases.
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
 
-    for number in (signal.SIGALRM, signal.SIGPROF, signal.SIGTERM):
+    for number in (signal.SIGALRM, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
-    signal.setitimer(signal.ITIMER_PROF, job["cpu_seconds"])
     limits = {
-        resource.RLIMIT_CPU: math.ceil(job["cpu_seconds"]) + 1,  # For one that ignores the timer.
+        # A backstop. It counts scheduler ticks, which overstate the time on a loaded machine.
+        resource.RLIMIT_CPU: 3 * math.ceil(job["cpu_seconds"]),
         resource.RLIMIT_FSIZE: _FILE_BYTES,
         resource.RLIMIT_NOFILE: _OPEN_FILES,
         resource.RLIMIT_CORE: 0,
@@ -65,7 +67,7 @@ def _isolate(job: dict[str, Any], scratch: str) -> None:
     if not job["confined"]:
         limits[resource.RLIMIT_NPROC] = 0
     if sys.platform == "linux":
-        limits[resource.RLIMIT_AS] = job["memory_bytes"]
+        limits[resource.RLIMIT_AS] = job["memory_bytes"] + job["loaded_bytes"]
     for name, limit in limits.items():
         resource.setrlimit(name, (limit, limit))
 

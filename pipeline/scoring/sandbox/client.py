@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import site
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +20,16 @@ import pipeline
 from pipeline.errors import InputError
 
 VERDICTS = ("passed", "failed", "syntax_error", "timeout", "memory", "crashed")
+
+# Importing one of these takes up to half of the default time limit. A program that does is forked
+# from a helper that has it loaded. The slowest come first, each with the module to load.
+_SLOW_LIBRARIES = {
+    "torch": "torch",
+    "matplotlib": "matplotlib.pyplot",
+    "pandas": "pandas",
+    "numpy": "numpy",
+}
+_IMPORT = re.compile(r"(?m)^[ \t]*(?:from|import) +(\w+)")
 
 # The project's own folder leaves the path before any sample runs, and so stays unreadable.
 _START = """
@@ -35,7 +47,7 @@ class SandboxSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fals
     )
     cpu_seconds: float = Field(3, ge=0.05, le=86_400, description="a sample's time limit")
     wall_seconds: float | None = Field(
-        None, ge=0.05, description="the limit for a sample that waits (default: 10 times that)"
+        None, ge=0.05, description="its limit on time asleep (default: 10 times that)"
     )
     memory_mb: int = Field(1024, ge=256, le=1 << 24, description="a sample's address space")
 
@@ -61,6 +73,27 @@ class Sandbox:
     """Runs one program at a time. A fault of its own raises, and is never a verdict."""
 
     def __init__(self, settings: SandboxSettings, imports: Sequence[str] = ()) -> None:
+        self._start = lambda *more: _Helper(settings, [*imports, *more])
+        self._helpers = {"": self._start()}  # By the library that each has loaded.
+        self._libraries = [name for name in _SLOW_LIBRARIES if find_spec(name)]
+
+    def run(self, program: Program) -> Outcome:
+        imported = {name for part in program for name in _IMPORT.findall(part)}
+        library = next((name for name in self._libraries if name in imported), "")
+        if library not in self._helpers:
+            self._helpers[library] = self._start(_SLOW_LIBRARIES[library], "numpy.random")
+        return self._helpers[library].run(program)
+
+    def __call__(self, programs: dict[str, Program]) -> dict[str, Outcome]:
+        return {key: self.run(program) for key, program in programs.items()}
+
+    def close(self) -> None:
+        for helper in self._helpers.values():
+            helper.close()
+
+
+class _Helper:
+    def __init__(self, settings: SandboxSettings, imports: Sequence[str]) -> None:
         self._limits = settings.limits()
         packages = site.getsitepackages()
         packages += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
@@ -68,35 +101,33 @@ class Sandbox:
         environment = {"PYTHONHASHSEED": "0", "TMPDIR": tempfile.gettempdir()}
         environment |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         environment |= {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}
-        self._helper = subprocess.Popen(
+        self.process = subprocess.Popen(
             [sys.executable, "-BPS", "-X", "utf8", "-c", start, settings.sandbox, *imports],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
+            cwd="/",
             env=environment,
             start_new_session=True,  # Ctrl-C is for us; the helper has a folder to remove.
         )
-        self.close = weakref.finalize(self, _end, self._helper)
+        self.close = weakref.finalize(self, _end, self.process)
         self._receive()
         if (trial := self.run(Program("x = 1", "assert x"))).verdict != "passed":
             raise InputError(f"the sandbox fails a correct program: {trial.error}")
 
     def run(self, program: Program) -> Outcome:
-        assert self._helper.stdin
+        assert self.process.stdin
         with suppress(BrokenPipeError):  # The helper has ended, which `_receive` reports.
-            self._helper.stdin.write(json.dumps(program._asdict() | self._limits).encode() + b"\n")
-            self._helper.stdin.flush()
+            self.process.stdin.write(json.dumps(program._asdict() | self._limits).encode() + b"\n")
+            self.process.stdin.flush()
         return self._receive()
 
-    def __call__(self, programs: dict[str, Program]) -> dict[str, Outcome]:
-        return {key: self.run(program) for key, program in programs.items()}
-
     def _receive(self) -> Outcome:
-        assert self._helper.stdout and self._helper.stderr
-        if line := self._helper.stdout.readline():
+        assert self.process.stdout and self.process.stderr
+        if line := self.process.stdout.readline():
             outcome = Outcome(*json.loads(line))
         else:
-            last = self._helper.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
+            last = self.process.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
             outcome = Outcome("fault", last or "its helper process was ended")
         if outcome.verdict == "unavailable":
             raise InputError(

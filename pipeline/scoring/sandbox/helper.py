@@ -28,7 +28,7 @@ _USUAL_IMPORTS = "collections copy functools hashlib heapq itertools math re str
 
 
 def serve(confined: bool, imports: list[str]) -> None:
-    """`imports` are loaded here once, and so cost no sample anything."""
+    """`imports` are loaded here once, and so cost no sample any time or memory."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Ends the child, and removes its folder.
     warnings.simplefilter("ignore")
     try:
@@ -36,12 +36,15 @@ def serve(confined: bool, imports: list[str]) -> None:
     except OSError as error:
         _answer("unavailable", str(error))
         return
+    before = _address_space()
     try:
-        for name in [*_USUAL_IMPORTS.split(), *imports]:
-            import_module(name)
+        with tempfile.TemporaryDirectory() as os.environ["HOME"]:  # No user's settings apply.
+            for name in [*_USUAL_IMPORTS.split(), *imports]:
+                import_module(name)
     except ImportError as error:
         _answer("fault", str(error))
         return
+    conditions = {"confined": confined, "loaded_bytes": _address_space() - before}
     root, parent = tempfile.gettempdir(), os.getppid()
     # The C library keeps these two, which hold numpy to one thread on any machine.
     os.environ.clear()
@@ -53,10 +56,16 @@ def serve(confined: bool, imports: list[str]) -> None:
     while line := _read_line():
         scratch = tempfile.mkdtemp(prefix="codemill-sample-", dir=root)
         try:
-            outcome = _run(json.loads(line) | {"confined": confined}, scratch, confinement, parent)
+            outcome = _run(json.loads(line) | conditions, scratch, confinement, parent)
         finally:
             _remove(scratch)
         _answer(*outcome)
+
+
+def _address_space() -> int:
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_bytes().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+    return 0
 
 
 def _read_line() -> bytes:
@@ -79,7 +88,7 @@ def _run(
     if not (pid := os.fork()):
         run_child(job, scratch, writer, token, confinement)
     os.close(writer)
-    status, cpu_seconds, ended_for = _wait(pid, job["wall_seconds"], parent)
+    status, cpu_seconds, ended_for = _wait(pid, job, parent)
     record = b""
     with suppress(BlockingIOError):
         record = os.read(reader, _RECORD_BYTES)
@@ -88,8 +97,8 @@ def _run(
     death = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
     if not record.startswith(READY):
         return "fault", record.decode(errors="replace") or f"a child did not start ({status})"
-    if death == signal.SIGPROF or cpu_seconds >= job["cpu_seconds"]:
-        return "timeout", f"more than {job['cpu_seconds']:g} s of CPU time"
+    if cpu_seconds >= job["cpu_seconds"]:
+        return _out_of_time(job)
     if ended_for:
         return ended_for
     if death == signal.SIGKILL and confinement:  # A confined sample cannot have sent it.
@@ -110,7 +119,7 @@ def _pipe() -> tuple[int, int]:
     return ends
 
 
-def _wait(pid: int, wall_seconds: float, parent: int) -> tuple[int, float, tuple[str, str] | None]:
+def _wait(pid: int, job: dict[str, Any], parent: int) -> tuple[int, float, tuple[str, str] | None]:
     """The child's status and CPU time, and the outcome if it had to be ended."""
     seen, waited, ended_for = time.monotonic(), 0.0, None
 
@@ -119,8 +128,10 @@ def _wait(pid: int, wall_seconds: float, parent: int) -> tuple[int, float, tuple
         states, before, seen = _thread_states(pid), seen, time.monotonic()
         if b"R" not in states:  # The queue for a busy CPU is no fault of the sample.
             waited += seen - before
-        if waited > wall_seconds or os.getppid() != parent:
-            ended_for = "timeout", f"more than {wall_seconds:g} s asleep or blocked"
+        if _cpu_seconds(pid) > job["cpu_seconds"]:
+            ended_for = _out_of_time(job)
+        elif waited > job["wall_seconds"] or os.getppid() != parent:
+            ended_for = "timeout", f"more than {job['wall_seconds']:g} s asleep or blocked"
         elif len(states) > _MOST_THREADS:
             ended_for = "crashed", f"more than {_MOST_THREADS} threads"
         if ended_for:
@@ -136,6 +147,17 @@ def _wait(pid: int, wall_seconds: float, parent: int) -> tuple[int, float, tuple
         with suppress(PermissionError, ProcessLookupError):
             os.killpg(pid, signal.SIGKILL)  # With limits only, root can still start processes.
     return status, usage.ru_utime + usage.ru_stime, ended_for
+
+
+def _out_of_time(job: dict[str, Any]) -> tuple[str, str]:
+    return "timeout", f"more than {job['cpu_seconds']:g} s of CPU time"
+
+
+def _cpu_seconds(pid: int) -> float:
+    """By the exact clock that Linux keeps for each process. Elsewhere the backstop acts."""
+    with suppress(OSError):
+        return time.clock_gettime(~pid << 3 | 2)  # As clock_getcpuclockid names it.
+    return 0
 
 
 def _thread_states(pid: int) -> list[bytes]:
