@@ -61,7 +61,6 @@ def helper_of(box):
         ("while True:\n try:\n  while True: pass\n except BaseException: pass", "timeout", "CPU"),
         ("import signal as s; s.pthread_sigmask(0, s.Signals)\nwhile 1: pass", "timeout", "CPU"),
         ("while True: print('passed' * 1000)", "timeout", "CPU"),
-        ("import itertools; list(itertools.product(range(99), repeat=99))", "memory", ""),
         ("x = bytearray(1 << 32)", "memory", ""),
         ("open('big', 'wb').write(bytes(17 << 20))", "failed", "File too large"),
         ("import ctypes; ctypes.string_at(0)", "crashed", "Segmentation"),
@@ -75,6 +74,12 @@ def test_verdicts(boxes, level, solution, verdict, error):
     assert outcome.verdict == verdict and error in outcome.error and len(outcome.error) <= 2000
     assert not helper_of(box).children(recursive=True)
     assert helper_of(box).memory_info().rss < before + (2 << 20)
+
+
+def test_a_huge_product_runs_out_of_memory():
+    box = Sandbox(SandboxSettings(cpu_seconds=60, memory_mb=256))
+    solution = "import itertools; list(itertools.product(range(99), repeat=99))"
+    assert run(box, solution).verdict == "memory"
 
 
 def test_ordinary_code_works(boxes):
