@@ -135,7 +135,8 @@ class PrepareSettings(InputSettings, frozen=True):
         elif len(labels) == 1:
             data = Path(labels[0]).expanduser().read_bytes()
             lines = data.decode(json.detect_encoding(data)).splitlines()
-            labels = tuple(filter(None, map(str.strip, lines)))
+            if not (labels := tuple(filter(None, map(str.strip, lines)))):
+                raise ValueError("the file names no class")
         if len(set(labels)) != len(labels) or "" in labels:
             raise ValueError("a name is empty, or is there twice")
         return labels

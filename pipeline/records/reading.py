@@ -58,7 +58,7 @@ class RecordReader:
             case "jsonl" | "text":
                 return self._from_lines()
             case "csv":
-                return tables.read_csv(path, self._start, self._end)
+                return tables.read_csv(path, self._start, self._end, self._fields)
             case "parquet":
                 return tables.read_parquet(self._shard, self._start, self._end, self._fields)
             case "pickle":

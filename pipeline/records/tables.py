@@ -20,7 +20,7 @@ _DELIMITERS = ",;\t|"
 _PARQUET_BATCH_ROWS = 256
 
 
-def read_csv(path: str, start: int, end: int | None) -> Iterator[Entry]:
+def read_csv(path: str, start: int, end: int | None, fields: Collection[str]) -> Iterator[Entry]:
     """The rows that start in [start, end), by the line where each starts.
 
     A quoted field can hold line ends, so every range parses the file from its top.
@@ -43,6 +43,9 @@ def read_csv(path: str, start: int, end: int | None) -> Iterator[Entry]:
         most = 1 if len(header) == 1 else math.inf
         while header and not header[-1]:
             header.pop()
+        # `Label` serves for `label`, unless that is there too.
+        spelled = {field.lower(): field for field in sorted(fields) if field not in header}
+        header = [name if name in fields else spelled.pop(name.lower(), name) for name in header]
         while True:
             row_start, number = position, count + 1
             if row_start >= (math.inf if end is None else end) or (row := next(rows, None)) is None:

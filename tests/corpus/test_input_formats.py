@@ -34,7 +34,7 @@ def write_csv(path, rows, encoding="utf-8", **dialect):
     ],
 )
 def test_a_csv_gives_each_row_once_however_it_is_cut(prepare, small_units, name, options):
-    rows = [["id", "code"], *([n, text] for n, text in enumerate(TEXTS)), [], ["", ""]]
+    rows = [["id", "Code"], *([n, text] for n, text in enumerate(TEXTS)), [], ["", ""]]
     small_units(1000)
     assert prepare.documents(write_csv(prepare.shard.with_name(name), rows, **options)) == TEXTS
     assert prepare.summary["units"] > 1
