@@ -1,6 +1,6 @@
 """The loss of a few rows, as a sum, so that any division of a batch gives the same total."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,8 @@ from pipeline.dataset.indexed import IGNORED_LABEL
 from pipeline.dataset.reader import Row
 from pipeline.errors import InputError
 from pipeline.training.settings import CLASSIFICATION
+
+_LEAST_HEAD_ROWS = 128
 
 
 class Objective(torch.nn.Module):
@@ -40,9 +42,15 @@ class Objective(torch.nn.Module):
 
     def forward(self, batch: Row, with_hits: bool = False) -> Tensor:
         """The summed loss; or that and the number of right first choices."""
-        logits, targets = self._classify(batch) if self._classifies else self._predict(batch)
-        loss = functional.cross_entropy(logits.float(), targets, reduction="sum")
-        return torch.stack([loss, (logits.argmax(1) == targets).sum()]) if with_hits else loss
+        sums = []
+        for logits, targets in (
+            [self._classify(batch)] if self._classifies else self._predict(batch)
+        ):
+            loss = functional.cross_entropy(logits.float(), targets, reduction="sum")
+            sums.append(
+                torch.stack([loss, (logits.argmax(1) == targets).sum()]) if with_hits else loss
+            )
+        return torch.stack(sums).sum(0)
 
     def _classify(self, batch: Row) -> tuple[Tensor, Tensor]:
         output = self.model(
@@ -50,11 +58,15 @@ class Objective(torch.nn.Module):
         )
         return output.logits, batch["labels"]
 
-    def _predict(self, batch: Row) -> tuple[Tensor, Tensor]:
+    def _predict(self, batch: Row) -> Iterator[tuple[Tensor, Tensor]]:
         # Padding follows the tokens, so it needs no mask. With no mask and no cache, transformers
         # keeps attention within each run of positions, which is what isolates packed documents.
         inputs = {key: batch[key][:, :-1] for key in ("input_ids", "position_ids") if key in batch}
         hidden = self.model.base_model(**inputs, use_cache=False).last_hidden_state
         targets = batch["labels"][:, 1:]
         learned = targets != IGNORED_LABEL
-        return self.model.get_output_embeddings()(hidden[learned]), targets[learned]
+        # On a CPU, a few rows of logits at a time are quicker, and need less than half the memory.
+        # Fewer than the width would spend more on adding up the head's gradients.
+        rows = targets.numel() if hidden.is_cuda else max(_LEAST_HEAD_ROWS, hidden.shape[-1])
+        logits = map(self.model.get_output_embeddings(), hidden[learned].split(rows))
+        return zip(logits, targets[learned].split(rows), strict=True)
