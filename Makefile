@@ -19,7 +19,7 @@ test: .venv/installed-for-tests test-oldest
 # The engine again, on the oldest transformers that pyproject.toml admits.
 test-oldest: .venv/installed-for-tests .venv/oldest/installed
 	PYTHONPATH=.venv/oldest $(BIN)/python -c "import transformers as t; assert t.__version__[:5] == '5.17.'"
-	PYTHONPATH=.venv/oldest $(BIN)/pytest tests/engine/test_against_transformers.py
+	PYTHONPATH=.venv/oldest $(BIN)/pytest --disable-plugin-autoload tests/engine/test_against_transformers.py
 
 format: .venv/installed-for-tests
 	$(BIN)/ruff check --fix .
