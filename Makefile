@@ -1,25 +1,32 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+ASIDE := OMP_NUM_THREADS=1 nice -n 15
+OLDEST := PYTHONPATH=.venv/oldest $(ASIDE)
 
-.PHONY: install demo test test-oldest format pins
+.PHONY: install demo test test-ray test-rest format pins
 
 install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/codemill demo
 
-test: .venv/installed-for-tests test-oldest
+# The tests on Ray spend much of their time waiting, and all else runs in the gaps.
+test: .venv/installed-for-tests .venv/oldest/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(MAKE) -j2 --no-print-directory test-ray test-rest
 
-# The engine again, on the oldest transformers that pyproject.toml admits.
-test-oldest: .venv/installed-for-tests .venv/oldest/installed
-	PYTHONPATH=.venv/oldest $(BIN)/python -c "import transformers as t; assert t.__version__[:5] == '5.17.'"
-	PYTHONPATH=.venv/oldest $(BIN)/pytest --disable-plugin-autoload tests/engine/test_against_transformers.py
+test-ray: .venv/installed-for-tests
+	$(BIN)/pytest -m ray
+
+# The last two lines test the engine again, on the oldest transformers that pyproject.toml admits.
+test-rest: .venv/installed-for-tests .venv/oldest/installed
+	$(ASIDE) $(BIN)/mypy
+	$(ASIDE) $(BIN)/lint-imports
+	$(ASIDE) $(BIN)/pytest -m "not ray"
+	$(OLDEST) $(BIN)/python -c "import transformers as t; assert t.__version__[:5] == '5.17.'"
+	$(OLDEST) $(BIN)/pytest --disable-plugin-autoload tests/engine/test_against_transformers.py
 
 format: .venv/installed-for-tests
 	$(BIN)/ruff check --fix .

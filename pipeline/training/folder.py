@@ -74,7 +74,7 @@ class RunFolder:
         elif not changed:
             if earlier.get("summary") and has_model:
                 return dict(earlier["summary"])
-        elif changed == ["steps"] and has_checkpoint and self._is_within(now["steps"]):
+        elif changed == ["steps"] and has_checkpoint and self._can_end_at(now["steps"], then):
             log.info("going on, with the learning rates of a run of %d steps", now["steps"])
         elif earlier and (has_model or has_checkpoint):
             name = changed[0]
@@ -88,9 +88,9 @@ class RunFolder:
         self.write_record(record)
         return None
 
-    def _is_within(self, steps: int) -> bool:
-        checkpoint = self.load_checkpoint()
-        return checkpoint is not None and len(checkpoint["history"]) <= steps
+    def _can_end_at(self, steps: int, earlier: dict[str, Any]) -> bool:
+        checkpoint = self.load_checkpoint() if steps < earlier["steps"] else None
+        return checkpoint is None or len(checkpoint["history"]) <= steps
 
     def write_record(self, record: dict[str, Any]) -> None:
         publish_json(self._record, {"format_version": FORMAT_VERSION, **record})

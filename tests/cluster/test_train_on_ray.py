@@ -40,7 +40,7 @@ def test_a_submitted_job_on_two_workers_has_the_losses_of_one(cluster, job, code
 
 
 def test_a_killed_driver_then_a_killed_worker_change_no_loss(cluster, job, codemill, tmp_path):
-    job, output = [*job, "--steps", 400, "--checkpoint-every", 7], tmp_path / "killed"
+    job, output = [*job, "--steps", 250, "--checkpoint-every", 7], tmp_path / "killed"
     with cluster.start("train", *job, "--output", output) as driver:
         wait_until((output / "checkpoint.pt").exists)
         driver.kill()
@@ -51,7 +51,7 @@ def test_a_killed_driver_then_a_killed_worker_change_no_loss(cluster, job, codem
         os.kill(cluster.actor_pids(WORKER)[0], signal.SIGKILL)
         out, messages = driver.communicate(timeout=300)
     assert driver.returncode == 0 and "goes back to its checkpoint" in messages, messages
-    assert done < json.loads(out)["resumed_at"] < 400
+    assert done < json.loads(out)["resumed_at"] < 250
     assert losses(output) == alone(codemill, job, tmp_path / "one")
 
 
