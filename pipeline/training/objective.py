@@ -12,7 +12,7 @@ from pipeline.dataset.reader import Row
 from pipeline.errors import InputError
 from pipeline.training.settings import CLASSIFICATION
 
-_LEAST_HEAD_ROWS = 128
+_CPU_LOGITS = 6_500_000  # Under 32 MiB, above which malloc maps fresh pages each time.
 
 
 class Objective(torch.nn.Module):
@@ -67,6 +67,7 @@ class Objective(torch.nn.Module):
         learned = targets != IGNORED_LABEL
         # On a CPU, a few rows of logits at a time are quicker, and need less than half the memory.
         # Fewer than the width would spend more on adding up the head's gradients.
-        rows = targets.numel() if hidden.is_cuda else max(_LEAST_HEAD_ROWS, hidden.shape[-1])
+        rows = max(_CPU_LOGITS // self.model.config.vocab_size, hidden.shape[-1])
+        rows = targets.numel() if hidden.is_cuda else rows
         logits = map(self.model.get_output_embeddings(), hidden[learned].split(rows))
         return zip(logits, targets[learned].split(rows), strict=True)

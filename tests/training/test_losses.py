@@ -28,13 +28,14 @@ def texts(sources):
 @architectures
 @pytest.mark.parametrize("layout", ["packed", "padded"])
 def test_each_document_has_the_loss_that_it_has_alone(
-    make_dataset, texts, tokenizer, tmp_path, arch, layout
+    make_dataset, texts, tokenizer, tmp_path, arch, layout, monkeypatch
 ):
     dataset = open_dataset(make_dataset(texts, "--layout", layout, "--seq-len", 200))
     assert len(dataset) == 14 if layout == "padded" else len(dataset) < 5
     model = small_model(arch)
     expected = pytest.approx(loss_alone(model, [[*encode(tokenizer, t), 0] for t in texts]), 1e-5)
 
+    monkeypatch.setattr("pipeline.training.objective._CPU_LOGITS", 1)  # The head takes turns.
     model.config.finetuning_task = "text-generation"
     objective, rows = Objective(model), list(dataset)
     assert objective(objective.collate(rows)).item() / objective.count_targets(rows) == expected
