@@ -30,6 +30,10 @@ def read_config(model: str) -> dict[str, Any]:
     return config
 
 
+def context_length(config: dict[str, Any]) -> int | None:
+    return config.get("max_position_embeddings") or config.get("n_positions")
+
+
 def estimate_parameters(config: dict[str, Any]) -> int:
     width = config.get("hidden_size") or config.get("n_embd") or 4096
     layers = config.get("num_hidden_layers") or config.get("n_layer") or 32

@@ -66,12 +66,7 @@ def place(
     least, most = 1, gpus if cuda else max(1, sum(nodes.number for nodes in hosts))
     if wanted.replicas:
         least, most = map(int, wanted.replicas.split(":"))
-    room = gpus if cuda else sum(nodes.number * int(nodes.cpus) for nodes in hosts)
-    if room < least and (cuda or hosts):
-        kind = "GPU" if cuda else "CPU"
-        raise InputError(
-            f"--replicas {wanted.replicas} needs a {kind} each, and the cluster can have {room}"
-        )
+    _check_room(f"--replicas {wanted.replicas}", least, cuda, gpus, hosts)
     return Placement(engine, least, most, 1 if cuda else _cpus_each(most, free, hosts))
 
 
@@ -84,13 +79,15 @@ def place_trainers(
     hosts = [nodes for nodes in possible if nodes.cpus >= 1]
     free_gpus = sum(nodes.number * int(nodes.gpus) for nodes in free)
     workers = wanted or (min(max(free_gpus, 1), most) if cuda else 1)
-    room = gpus if cuda else sum(nodes.number * int(nodes.cpus) for nodes in hosts)
-    if room < workers and (cuda or hosts):
-        kind = "GPU" if cuda else "CPU"
-        raise InputError(
-            f"--num-workers {workers} needs a {kind} each, and the cluster can have {room}"
-        )
+    _check_room(f"--num-workers {workers}", workers, cuda, gpus, hosts)
     return Crew(workers, 1 if cuda else _cpus_each(workers, free, hosts), cuda)
+
+
+def _check_room(flag: str, count: int, cuda: bool, gpus: int, hosts: list[Nodes]) -> None:
+    room = gpus if cuda else sum(nodes.number * int(nodes.cpus) for nodes in hosts)
+    if room < count and (cuda or hosts):
+        kind = "GPU" if cuda else "CPU"
+        raise InputError(f"{flag} needs a {kind} each, and the cluster can have {room}")
 
 
 def _cpus_each(most: int, free: list[Nodes], hosts: list[Nodes]) -> int:

@@ -14,7 +14,7 @@ from pipeline.corpus.settings import PrepareSettings
 from pipeline.records.parsing import MalformedError, text_field
 from pipeline.tokenizer import codexglue
 
-_TEXT_FIELDS = ("code", "content", "text")
+TEXT_FIELDS = ("code", "content", "text")
 _REPOSITORY_FIELDS = (
     "repo",
     "repo_name",
@@ -42,7 +42,7 @@ class TextMaker:
         self._numbered = any(map(str.isdecimal, self._labels))  # Then a number is never an index.
         self._split_ends = [end / sum(settings.split) for end in accumulate(settings.split)][:-1]
         self.field = settings.main_field
-        self.fields = {self.field, "prompt", "label", *_TEXT_FIELDS, *chess.FIELDS}
+        self.fields = {self.field, "prompt", "label", *TEXT_FIELDS, *chess.FIELDS}
         self.fields.update(_LANGUAGE_FIELDS, _REPOSITORY_FIELDS)
 
     def __call__(self, record: dict[str, Any], summary: PartSummary) -> Texts | None:
@@ -117,7 +117,7 @@ def find_field(record: dict[str, Any], usual: str) -> str:
     """The usual field, or without it the only one of the other common names that is there."""
     if usual in record:
         return usual
-    present = [field for field in _TEXT_FIELDS if field in record]
+    present = [field for field in TEXT_FIELDS if field in record]
     return present[0] if len(present) == 1 else usual
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from pipeline.corpus.settings import InputSettings
-from pipeline.corpus.texts import find_field
+from pipeline.corpus.texts import TEXT_FIELDS, find_field
 from pipeline.errors import InputError
 from pipeline.progress import progress
 from pipeline.records.parsing import MalformedError, text_field
@@ -84,7 +84,7 @@ class _Corpus:
 
     def _texts(self, shard: Shard) -> Iterator[str]:
         named = self._settings.text_field
-        fields = [named] if named else ["code", "content", "text"]
+        fields = (named,) if named else TEXT_FIELDS
         reader = RecordReader(shard, 0, None, fields[0], fields)
         for line, record in reader:
             self.counts["read"] += 1

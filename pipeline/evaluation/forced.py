@@ -16,7 +16,7 @@ from pipeline.dataset.reader import Rows
 from pipeline.errors import InputError, UsageError
 from pipeline.evaluation.judges import Assignment, ClassJudge, Judged, TokenJudge
 from pipeline.evaluation.settings import EvaluateSettings, HireForModel
-from pipeline.model_files import estimate_parameters, identify_model, read_config
+from pipeline.model_files import context_length, estimate_parameters, identify_model, read_config
 from pipeline.records.shards import Shard
 from pipeline.scoring.folder import ScoreFolder, Scores, TaskScore
 from pipeline.scoring.journal import run_with_journal
@@ -43,7 +43,7 @@ def pass_and_score(
             "this metric generates nothing, so it takes no --endpoint, -k or sampling flag"
         )
     config = read_config(settings.engine.model)
-    context = config.get("max_position_embeddings") or config.get("n_positions") or settings.seq_len
+    context = context_length(config) or settings.seq_len
     seq_len = min(settings.seq_len, context)
     if isinstance(subject, Manifest):
         held_out = next((s for s in ("test", "valid") if subject.counts.splits.get(s)), None)

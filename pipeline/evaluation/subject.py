@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from pipeline.corpus.languages import SOURCE_SUFFIXES
-from pipeline.corpus.texts import find_field
+from pipeline.corpus.texts import TEXT_FIELDS, find_field
 from pipeline.dataset.locating import as_prefix
 from pipeline.dataset.manifest import Manifest
 from pipeline.errors import InputError, UsageError
@@ -22,7 +22,6 @@ from pipeline.storage import local_path
 Subject = TaskSet | Manifest | list[Shard]  # Tasks, a dataset, or source code.
 
 _TASK_FIELDS = ("task_id", "test", "test_list", "gt")
-_TEXT_FIELDS = ("code", "content", "text")
 
 
 def find_subject(settings: EvaluateSettings) -> Subject:
@@ -68,7 +67,7 @@ def _line_tasks(shards: list[Shard], root: Path) -> Iterator[Task]:
     for shard in shards:
         path = Path(shard.path)
         name = str(path.relative_to(root))
-        reader = RecordReader(shard, 0, None, "code", _TEXT_FIELDS)
+        reader = RecordReader(shard, 0, None, "code", TEXT_FIELDS)
         for line, record in reader:
             try:
                 if isinstance(record, MalformedError):

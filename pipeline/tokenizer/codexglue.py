@@ -1,12 +1,12 @@
 """The special tokens of CodeXGLUE's code completion tasks."""
 
-import json
 import re
 from pathlib import Path
 
 from tokenizers import AddedToken
 
 from pipeline.errors import InputError
+from pipeline.storage import read_json_object
 from pipeline.tokenizer.loading import CorpusTokenizer
 
 ROLES = {
@@ -42,10 +42,7 @@ def wrap(sample: str) -> str:
 
 
 def _read_literals(path: Path) -> dict[str, list[str]]:
-    try:
-        values = dict(json.loads(path.read_bytes()))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path}: not a JSON object ({error})") from None
+    values = read_json_object(path)
     lists = [values[kind] for kind in _LITERAL_KINDS if kind in values]
     if not lists or not all(isinstance(each, list) for each in lists):
         raise InputError(f"{path}: expected lists of literals under {', '.join(_LITERAL_KINDS)}")

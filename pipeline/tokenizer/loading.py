@@ -14,6 +14,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from pipeline.errors import InputError, first_line
+from pipeline.storage import read_json_object
 from pipeline.tokenizer import closed, rook
 from pipeline.tokenizer.presets import GPT2, PRESETS
 
@@ -182,7 +183,4 @@ def _find_eod(name: str, backend: Tokenizer, find: Finder) -> str:
 
 
 def _read_json(path: Path | None) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes())) if path else {}
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path}: not a JSON object ({error})") from None
+    return read_json_object(path) if path else {}

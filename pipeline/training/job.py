@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 
 from pipeline.errors import UsageError
-from pipeline.model_files import identify_model, read_config
+from pipeline.model_files import context_length, identify_model, read_config
 from pipeline.storage import fingerprint, local_path, publish_json
 from pipeline.training.curve import draw_curve
 from pipeline.training.data import TrainingData, open_data
@@ -31,8 +31,7 @@ def run_job(settings: TrainSettings, launch: Launch) -> dict[str, Any]:
     transformers.logging.set_verbosity_error()
     folder, context, shared = RunFolder(local_path(settings.output)), None, []
     if settings.model:
-        stored = read_config(settings.model)
-        context = stored.get("max_position_embeddings") or stored.get("n_positions")
+        context = context_length(read_config(settings.model))
         if (source := Path(settings.model).expanduser().resolve()).exists():
             if source == folder.path.resolve():
                 raise UsageError("--output is the folder of --model, which a restart needs whole")

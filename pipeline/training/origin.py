@@ -1,15 +1,13 @@
 """The model that a run starts from: a new one that fits the dataset, or one to fine-tune."""
 
-import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
 from pipeline.errors import InputError, first_line
-from pipeline.storage import local_path
+from pipeline.storage import local_path, read_json_object
 from pipeline.tokenizer.loading import added_tokens, load_tokenizer
 from pipeline.training.data import TrainingData
 from pipeline.training.models import check_task, make_config, model_class, respelled
@@ -67,7 +65,7 @@ def choose_origin(settings: TrainSettings, data: TrainingData) -> Origin:
 
 def _new(settings: TrainSettings, data: TrainingData) -> Origin:
     tokenizer, arch = data.tokenizer, settings.arch or ""
-    given = _read_json(local_path(settings.arch_config)) if settings.arch_config else {}
+    given = read_json_object(local_path(settings.arch_config)) if settings.arch_config else {}
     flags = {
         "num_hidden_layers": settings.layers,
         "hidden_size": settings.width,
@@ -112,10 +110,3 @@ def _for_task(data: TrainingData) -> dict[str, Any]:
         "id2label": dict(enumerate(data.classes)),
         "label2id": {name: index for index, name in enumerate(data.classes)},
     }
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path}: not a JSON object ({error})") from None
