@@ -1,5 +1,6 @@
 """Serve a model over HTTP on Ray Serve, until Ctrl-C or SIGTERM."""
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Any
 from jobs.command import Summary, run_command, table
 from jobs.flags import Flags
 from pipeline.cluster.capacity import ReplicaSettings
-from pipeline.cluster.serve import ServeSettings, serving, watch
+from pipeline.cluster.serve import KEY_VARIABLE, ServeSettings, serving, watch
 from pipeline.engine.settings import EngineSettings
 
 
@@ -20,6 +21,7 @@ def describe(summary: Summary) -> str:
         "model": f"{summary['model']} in {summary['dtype']}",
         "replicas": f"{summary['replicas']}, each with {each}",
         "routes": "POST /v1/completions, POST /, GET /v1/models, GET /health",
+        "API key": "required" if summary["needs_key"] else "none",
     }
     return table(rows)
 
@@ -38,7 +40,8 @@ def main(argv: Sequence[str]) -> int:
                 flags.build(EngineSettings, values),
                 flags.build(ReplicaSettings, values),
             )
-            settings = flags.build(ServeSettings, values, engine=engine, scaling=scaling)
+            given = {"api_key": os.environ.get(KEY_VARIABLE)} | values
+            settings = flags.build(ServeSettings, given, engine=engine, scaling=scaling)
             summary = stack.enter_context(serving(settings, values.get("address")))
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # In place of Ray's.
             return summary

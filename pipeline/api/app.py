@@ -1,66 +1,111 @@
-"""The HTTP routes. Every error has OpenAI's shape."""
+"""The HTTP routes."""
 
 import asyncio
 import json
-from collections.abc import Callable
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import fastapi
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
-from pipeline.api import completions, profile
-from pipeline.engine.request import Complete, Request, Result
-from pipeline.errors import EngineStoppedError, InputError, RequestError
+from pipeline.api import completions, failures, profile
+from pipeline.api.access import Access, Gate
+from pipeline.api.streaming import Stream
+from pipeline.engine.request import Request, Result, Watch
+from pipeline.errors import RequestError
 from pipeline.records.parsing import DECODER
+
+if TYPE_CHECKING:  # It imports torch.
+    from pipeline.engine.engine import Engine
 
 MAX_BODY_BYTES = 8 << 20
 
+_T = TypeVar("_T")
+
 
 def make_app(
-    complete: Complete,
-    check_health: Callable[[], None],
-    model: str,
-    endpoint: profile.EndpointProfile,
+    engine: "Engine", model: str, endpoint: profile.EndpointProfile, access: Access
 ) -> fastapi.FastAPI:
     app = fastapi.FastAPI(title="codemill", openapi_url=None)
+    gate = Gate(access)
+    card = {"id": model, "object": "model", "created": 0, "owned_by": "codemill"}
 
-    async def while_connected(http: fastapi.Request, request: Request) -> Result:
-        work = asyncio.ensure_future(complete(request))
-        gone = asyncio.ensure_future(_disconnection(http))
-        try:
-            await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
-            if not work.done():
-                raise ClientDisconnect
-            return work.result()
-        finally:
-            work.cancel()
-            gone.cancel()
+    async def check_key(http: fastapi.Request) -> None:
+        gate.check_key(http.headers.get("Authorization", ""))
 
-    @app.post("/v1/completions")
-    async def openai_completion(http: fastapi.Request) -> JSONResponse:
-        request = completions.read_body(await _read_json(http))
-        return JSONResponse(completions.reply(request, await while_connected(http, request), model))
+    keyed = fastapi.APIRouter(dependencies=[fastapi.Depends(check_key)])
 
-    @app.post("/")
+    @asynccontextmanager
+    async def running(
+        http: fastapi.Request, requests: Sequence[Request], watches: Sequence[Watch] = ()
+    ) -> AsyncIterator[Awaitable[list[Result]]]:
+        """Entered once the engine has taken the requests. Leaving drops what is left of them."""
+        with gate.holding(requests):
+            submission = engine.submit_all(requests, watches or [None] * len(requests))
+            results = asyncio.gather(*map(asyncio.wrap_future, submission.results))
+            results.add_done_callback(asyncio.Future.exception)  # Else asyncio logs a refusal.
+            try:
+                await _while_connected(http, asyncio.wrap_future(submission.accepted))
+                yield results
+            finally:
+                for future in submission.results:
+                    future.cancel()
+
+    @keyed.post("/v1/completions")
+    async def openai_completion(http: fastapi.Request) -> fastapi.Response:
+        completion = completions.read_body(await _read_json(http))
+        if not completion.stream:
+            async with running(http, completion.requests) as outcome:
+                results = await _while_connected(http, outcome)
+            return JSONResponse(completions.reply(completion, results, model))
+        stream, work = Stream(completion, model), AsyncExitStack()
+        outcome = await work.enter_async_context(running(http, completion.requests, stream.watches))
+        return _EventResponse(stream.events(outcome), work)
+
+    @keyed.post("/")
     async def endpoint_completion(http: fastapi.Request) -> JSONResponse:
         request = endpoint.read_body(await _read_json(http))
-        return JSONResponse(profile.reply(await while_connected(http, request)))
+        completions.check_size([request.prompt], request.options)
+        async with running(http, [request]) as outcome:
+            [result] = await _while_connected(http, outcome)
+        return JSONResponse(profile.reply(result))
 
-    @app.get("/v1/models")
+    @keyed.get("/v1/models")
     async def models() -> JSONResponse:
-        entry = {"id": model, "object": "model", "created": 0, "owned_by": "codemill"}
-        return JSONResponse({"object": "list", "data": [entry]})
+        return JSONResponse({"object": "list", "data": [card]})
+
+    @keyed.get("/v1/models/{name:path}")
+    async def one_model(name: str) -> JSONResponse:
+        if name != model:
+            raise HTTPException(404, f"`model` {name!a:.200} is not served here")
+        return JSONResponse(card)
 
     @app.get("/health")
     async def health() -> JSONResponse:
-        check_health()
-        return JSONResponse({"status": "ok", "model": model})
+        engine.check_health()
+        return JSONResponse({"status": "ok"})
 
-    for kind in (HTTPException, InputError, ClientDisconnect):
-        app.add_exception_handler(kind, _error_reply)
+    app.include_router(keyed)
+    for kind in failures.EXPECTED:
+        app.add_exception_handler(kind, failures.respond)
     return app
+
+
+class _EventResponse(StreamingResponse):
+    """It ends its work when the client leaves, even while there is nothing to send."""
+
+    def __init__(self, events: AsyncIterator[str], work: AsyncExitStack) -> None:
+        super().__init__(events, 200, {"Cache-Control": "no-cache"}, "text/event-stream")
+        self._work = work
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._work:
+            with suppress(ClientDisconnect, OSError):
+                await _while_connected(fastapi.Request(scope, receive), self.stream_response(send))
 
 
 async def _read_json(http: fastapi.Request) -> Any:
@@ -75,20 +120,18 @@ async def _read_json(http: fastapi.Request) -> Any:
         raise RequestError(f"the body is not valid JSON: {error}") from None
 
 
+async def _while_connected(http: fastapi.Request, awaited: Awaitable[_T]) -> _T:
+    work, gone = asyncio.ensure_future(awaited), asyncio.ensure_future(_disconnection(http))
+    try:
+        await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not work.done():
+            raise ClientDisconnect
+        return work.result()
+    finally:
+        work.cancel()
+        gone.cancel()
+
+
 async def _disconnection(http: fastapi.Request) -> None:
     while (await http.receive())["type"] != "http.disconnect":
         pass
-
-
-async def _error_reply(http: fastapi.Request, error: Exception) -> fastapi.Response:
-    message, headers = str(error), None
-    if isinstance(error, HTTPException):
-        status, message, headers = error.status_code, error.detail, error.headers
-    elif isinstance(error, RequestError | ClientDisconnect):
-        status = 400
-    else:
-        status = 503 if isinstance(error, EngineStoppedError) else 500
-    kind = "invalid_request_error" if status < 500 else "server_error"
-    body = {"error": {"message": message, "type": kind, "param": None, "code": None}}
-    # json.dumps escapes a lone surrogate that a message quotes, where JSONResponse would fail.
-    return fastapi.Response(json.dumps(body), status, headers, "application/json")

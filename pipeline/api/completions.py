@@ -3,64 +3,147 @@
 import secrets
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from pipeline.engine.request import Options, Request, Result, TokenLogprob
-from pipeline.errors import RequestError
+from pipeline.errors import RequestError, explain
+
+MAX_CHOICES = 1024
+MAX_LOGPROBS = 2_000_000
 
 # Clients send these unasked. At these values they change nothing; any other is refused.
-_NEUTRAL = {
-    "stream": False,
-    "echo": False,
-    "best_of": 1,
-    "frequency_penalty": 0,
-    "presence_penalty": 0,
-    "logit_bias": {},
-    "suffix": "",
-}
+_NEUTRAL = {"frequency_penalty": 0, "presence_penalty": 0, "logit_bias": {}, "suffix": ""}
 _IGNORED = ("prompt", "model", "user")  # An app has one model, whatever a client calls it.
 
 
-def read_body(body: Any) -> Request:
+class _StreamOptions(BaseModel, frozen=True, extra="forbid"):
+    include_usage: bool | None = None
+    include_obfuscation: bool | None = None  # A hint to pad events, which nothing depends on.
+
+
+class _Delivery(BaseModel, frozen=True):
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    echo: bool | None = None
+    best_of: int | None = None
+
+
+@dataclass(frozen=True)
+class Completion:
+    """One body: a request for each prompt, and how to answer."""
+
+    requests: list[Request]
+    echo: bool
+    stream: bool
+    stream_usage: bool
+    prompt_logprobs: bool  # Asked for by that name, and not only through `echo`.
+
+
+def read_body(body: Any) -> Completion:
     if not isinstance(body, Mapping):
         raise RequestError('the body must be a JSON object, such as {"prompt": "def add(a, b):"}')
-    if not isinstance(body.get("prompt"), str):
-        raise RequestError("`prompt` is required, and must be a string")
+    prompts = _prompts(body.get("prompt"))
+    try:
+        delivery = _Delivery.model_validate(body)
+    except ValidationError as error:
+        raise RequestError(explain(error)) from None
     fields = {
         name: value
         for name, value in body.items()
-        if name not in _IGNORED and not (name in _NEUTRAL and value == _NEUTRAL[name])
+        if name not in (*_IGNORED, *_Delivery.model_fields)
+        and not (name in _NEUTRAL and value == _NEUTRAL[name])
     }
-    return Request(body["prompt"], Options.parse(fields))
+    asked = options = Options.parse(fields)
+    if delivery.best_of not in (None, 1, options.n):
+        raise RequestError("`best_of` is not a supported field, unless it equals `n`")
+    if delivery.echo and options.logprobs is not None:
+        options = options.model_copy(update={"prompt_logprobs": True})
+    check_size(prompts, options)
+    return Completion(
+        [Request(prompt, options) for prompt in prompts],
+        echo=bool(delivery.echo),
+        stream=bool(delivery.stream),
+        stream_usage=bool(delivery.stream_options and delivery.stream_options.include_usage),
+        prompt_logprobs=asked.prompt_logprobs,
+    )
 
 
-def reply(request: Request, result: Result, model: str) -> dict[str, Any]:
-    start = len(request.prompt.encode().removesuffix(result.healed).decode(errors="ignore"))
-    choices = [
-        {
-            "index": index,
-            "text": sample.text,
-            "finish_reason": sample.finish_reason,
-            "logprobs": logprobs_object(sample.logprobs, start),
-            "appended": sample.appended,
-        }
-        for index, sample in enumerate(result.samples)
-    ]
-    generated = sum(len(sample.tokens) for sample in result.samples)
+def _prompts(given: Any) -> list[str | tuple[int, ...]]:
+    def is_ids(value: Any) -> bool:
+        return isinstance(value, list) and set(map(type, value)) == {int}
+
+    listed = given if isinstance(given, list) and given and not is_ids(given) else [given]
+    if not all(isinstance(each, str) or is_ids(each) for each in listed):
+        raise RequestError(
+            "`prompt` is required, and must be a string, a list of token ids, or a list of either"
+        )
+    return [each if isinstance(each, str) else tuple(each) for each in listed]
+
+
+def check_size(prompts: Sequence[str | tuple[int, ...]], options: Options) -> None:
+    if (choices := len(prompts) * options.n) > MAX_CHOICES:
+        raise RequestError(
+            f"`prompt` and `n` make {choices} choices, and a body may ask for {MAX_CHOICES}"
+        )
+    tokens = choices * options.max_tokens * (options.logprobs is not None)
+    tokens += options.n * sum(map(len, prompts)) * options.prompt_logprobs
+    if (values := tokens * (1 + (options.logprobs or 0))) > MAX_LOGPROBS:
+        raise RequestError(
+            f"`logprobs` could make the reply hold {values} values, and the limit is "
+            f"{MAX_LOGPROBS}; ask for fewer tokens or choices at a time"
+        )
+
+
+def envelope(model: str) -> dict[str, Any]:
     return {
         "id": f"cmpl-{secrets.token_hex(12)}",
         "object": "text_completion",
         "created": int(time.time()),
         "model": model,
-        "choices": choices,
-        "usage": {
-            "prompt_tokens": result.prompt_tokens,
-            "completion_tokens": generated,
-            "total_tokens": result.prompt_tokens + generated,
-        },
+    }
+
+
+def reply(completion: Completion, results: Sequence[Result], model: str) -> dict[str, Any]:
+    pairs = [(result, index) for result in results for index in range(len(result.samples))]
+    choices = [{"index": at, **choice(completion, *pair)} for at, pair in enumerate(pairs)]
+    return envelope(model) | {"choices": choices, "usage": usage(results)}
+
+
+def choice(
+    completion: Completion, result: Result, index: int, characters: int = 0, tokens: int = 0
+) -> dict[str, Any]:
+    """Without the sample's first `characters` and `tokens`, which a stream has already sent."""
+    sample, before = result.samples[index], result.prompt_logprobs or ()
+    # The prompt's offsets count back from here, as a BOS or a cut leaves its start unknown.
+    start = len(result.prompt.encode().removesuffix(result.healed).decode(errors="ignore"))
+    logprobs = None
+    if sample.logprobs is not None:
+        echoed = before if completion.echo else ()
+        first = start - _characters(echoed) + _characters(sample.logprobs[:tokens])
+        logprobs = logprobs_object([*echoed, *sample.logprobs[tokens:]], first)
+    return {
+        "text": result.prompt * completion.echo + sample.text[characters:],
+        "finish_reason": sample.finish_reason,
+        "logprobs": logprobs,
+        "appended": sample.appended,
         "healed": bool(result.healed),
         "truncated": result.truncated,
-        "prompt_logprobs": logprobs_object(result.prompt_logprobs, 0),
+        "prompt_logprobs": logprobs_object(before, start - _characters(before))
+        if completion.prompt_logprobs
+        else None,
+    }
+
+
+def usage(results: Sequence[Result]) -> dict[str, int]:
+    prompt = sum(result.prompt_tokens for result in results)
+    generated = sum(len(sample.tokens) for result in results for sample in result.samples)
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": generated,
+        "total_tokens": prompt + generated,
     }
 
 
@@ -70,17 +153,27 @@ def logprobs_object(entries: Sequence[TokenLogprob] | None, start: int) -> dict[
         return None
     offsets = []
     for entry in entries:
-        offsets.append(start)
-        start += sum(not 0x80 <= byte < 0xC0 for byte in entry.piece)  # Characters begun.
+        offsets.append(max(start, 0))
+        start += _characters([entry])
     return {
         "tokens": [_name(entry.piece) for entry in entries],
         "token_logprobs": [entry.logprob for entry in entries],
-        "top_logprobs": [
-            None if entry.logprob is None else {_name(p): v for p, v in reversed(entry.top)}
-            for entry in entries
-        ],
+        "top_logprobs": [None if entry.logprob is None else _top(entry) for entry in entries],
         "text_offset": offsets,
     }
+
+
+def _top(entry: TokenLogprob) -> dict[str, float | None]:
+    """The likeliest first. As with OpenAI, the token that was taken is always there."""
+    top: dict[str, float | None] = {}
+    for piece, logprob in (*entry.top, (entry.piece, entry.logprob)):
+        top.setdefault(_name(piece), logprob)
+    return top
+
+
+def _characters(entries: Sequence[TokenLogprob]) -> int:
+    """How many begin in these tokens."""
+    return sum(not 0x80 <= byte < 0xC0 for entry in entries for byte in entry.piece)
 
 
 def _name(piece: bytes) -> str:

@@ -50,7 +50,7 @@ class _Server:
                 seed = (options.seed or 0) + _SEED_STEP * len(samples)
                 choices = await self._post(client, body | {"n": missing, "seed": seed})
                 samples += [_sample(choice, options) for choice in choices[:missing]]
-        return Result(tuple(samples), 0, False, b"", None)
+        return Result(tuple(samples), str(request.prompt), 0, False, b"", None)
 
     async def _post(self, client: httpx.AsyncClient, body: dict[str, Any]) -> list[Any]:
         for attempt in range(_ATTEMPTS):

@@ -11,9 +11,11 @@ import ray
 from ray import serve
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from pipeline.api.access import Access
+from pipeline.api.failures import RETRY_AFTER_SECONDS
 from pipeline.api.profile import EndpointProfile
 from pipeline.cluster.capacity import Placement
-from pipeline.cluster.replica import NAMESPACE, Replica
+from pipeline.cluster.replica import NAMESPACE, Replica, Routes
 from pipeline.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
@@ -82,15 +84,18 @@ def owning(app: str) -> Iterator[None]:
 
 @contextmanager
 def deployed(
-    app: str, placement: Placement, requests_per_batch: int, http: EndpointProfile | None
+    app: str, placement: Placement, requests_per_batch: int, http: Routes | None
 ) -> Iterator[Any]:
     """Yield a handle once a replica is ready. With `http`, the app also has the HTTP routes."""
+    ongoing = ONGOING_PER_BATCH * requests_per_batch
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name="Replica",
         ray_actor_options={"num_cpus": placement.cpus, "num_gpus": placement.gpus},
-        max_ongoing_requests=ONGOING_PER_BATCH * requests_per_batch,
+        # Past its queue, the app still gets requests: to refuse them, and to answer /health.
+        max_ongoing_requests=ongoing + (http.access.most_sequences if http else 0),
         max_queued_requests=MOST_QUEUED,
+        backpressure_config={"status_code": 503, "retry_after_s": RETRY_AFTER_SECONDS},
         autoscaling_config={
             "min_replicas": placement.least,
             "initial_replicas": max(placement.least, 1),
@@ -108,7 +113,7 @@ def deployed(
         log.warning("waiting for the cluster to free or add %d %s for a replica", amount, kind)
     log.info("loading %s on %s", placement.engine.model, placement.engine.device)
     try:
-        bound = deployment.bind(placement, http or EndpointProfile(), app)
+        bound = deployment.bind(placement, http or Routes(EndpointProfile(), Access(0)), app)
         try:
             handle = serve.run(bound, name=app, route_prefix="/" if http else None)
         except RuntimeError as error:

@@ -80,7 +80,7 @@ def _on_serve(
     if served:
         log.info("using the model that `codemill serve` runs on this cluster")
         handle, placement = served
-    mean_width = sum(map(_sequences, requests)) / len(requests)
+    mean_width = sum(request.options.sequences for request in requests) / len(requests)
     per_batch = math.ceil((placement.engine.max_batch or 1) / mean_width)
     if not served:
         deployment.start_serve(listen=None)
@@ -121,12 +121,8 @@ async def _complete(handle: Any, request: Request) -> Result:
     raise failure
 
 
-def _sequences(request: Request) -> int:
-    return max(request.options.n, request.options.num_beams)
-
-
 def _estimate_seconds(config: dict[str, Any], requests: Sequence[Request]) -> float:
     parameters = estimate_parameters(config)
-    tokens = sum(len(r.prompt) / 3 + _sequences(r) * r.options.max_tokens for r in requests)
+    tokens = sum(len(r.prompt) / 3 + r.options.sequences * r.options.max_tokens for r in requests)
     steps = max(request.options.max_tokens for request in requests)
     return float(parameters * (2 * tokens / _FLOPS + 4 * steps / _BYTES_PER_SECOND))

@@ -1,14 +1,16 @@
 """One Serve replica: an engine, its HTTP app, and `complete` for callers with a handle."""
 
 import asyncio
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray import serve
 
+from pipeline.api.access import Access
 from pipeline.api.app import make_app
 from pipeline.api.profile import EndpointProfile
 from pipeline.cluster.capacity import Placement
+from pipeline.cluster.metrics import start_reporting
 from pipeline.engine.request import Request, Result
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError
@@ -17,8 +19,13 @@ from pipeline.model_files import identify_model
 NAMESPACE = "codemill"
 
 
+class Routes(NamedTuple):
+    profile: EndpointProfile
+    access: Access
+
+
 class Replica:
-    def __init__(self, placement: Placement, profile: EndpointProfile, owner: str | None) -> None:
+    def __init__(self, placement: Placement, routes: Routes, owner: str | None) -> None:
         """`owner` names an actor of the command that deployed the app. The app ends with it."""
         import torch  # Only replicas import torch; the command that deploys them does not.
 
@@ -26,14 +33,14 @@ class Replica:
 
         torch.set_num_threads(placement.cpus)
         self._placement = placement
-        self._profile = profile
+        self._routes = routes
         self._owner = owner
         self._engine = load_engine(placement.engine)
         self._identity = [identify_model(placement.engine.model), placement.engine.dtype]
+        start_reporting(lambda: self._engine.load)
 
     def __serve_build_asgi_app__(self) -> Any:
-        engine, model = self._engine, self._placement.engine.model
-        return make_app(engine.complete, engine.check_health, model, self._profile)
+        return make_app(self._engine, self._placement.engine.model, *self._routes)
 
     async def complete(self, request: Request) -> Result | InputError:
         try:

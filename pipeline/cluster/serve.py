@@ -1,11 +1,13 @@
 """`serve`: a model behind HTTP on Ray Serve, until the command is stopped."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from ipaddress import ip_address
+from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr, model_validator
 
 from pipeline.api.profile import DEFAULT_PREFIX, EndpointProfile
 from pipeline.cluster.capacity import ReplicaSettings, place, survey
@@ -14,17 +16,46 @@ from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError
 from pipeline.model_files import read_config
 
+KEY_VARIABLE = "CODEMILL_API_KEY"
 _WATCH_INTERVAL_S = 2.0
 
 
 class ServeSettings(BaseModel, frozen=True, extra="forbid"):
     host: str = Field(
-        "127.0.0.1", description="the address to listen on; the routes have no authentication"
+        "127.0.0.1",
+        min_length=1,
+        description="the address to listen on; beyond loopback, set a key",
     )
     port: int = Field(8000, ge=1, le=65535, description="the port to listen on")
     prefix: str = Field(DEFAULT_PREFIX, description="text before each prompt of `POST /`")
+    api_key: SecretStr | None = Field(
+        None, description=f"require this bearer token; {KEY_VARIABLE} keeps it off the command line"
+    )
+    allow_unauthenticated: bool = Field(False, description="listen beyond loopback with no key")
+    max_queue: int = Field(
+        1024, ge=0, le=65536, description="sequences that may wait in a replica; more get a 429"
+    )
     engine: EngineSettings = EngineSettings()
     scaling: ReplicaSettings = ReplicaSettings()
+
+    @model_validator(mode="after")
+    def _is_guarded(self) -> Self:
+        if self.api_key is not None:
+            if not re.fullmatch("[!-~]+", self.api_key.get_secret_value()):
+                raise ValueError("the API key must be ASCII with no spaces, and not empty")
+        elif not (self.allow_unauthenticated or _is_loopback(self.host)):
+            raise ValueError(
+                f"--host {self.host} lets other machines use the model: set {KEY_VARIABLE} or "
+                "--api-key, or pass --allow-unauthenticated"
+            )
+        return self
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:  # Another name may resolve differently on the head.
+        return host.lower() == "localhost"
 
 
 @contextmanager
@@ -32,7 +63,9 @@ def serving(settings: ServeSettings, address: str | None = None) -> Iterator[dic
     """Yield a summary once the routes answer. They end with the block."""
     read_config(settings.engine.model)
     with connected(find_cluster(address) or LOCAL), ExitStack() as stack:
+        from pipeline.api.access import Access, digest
         from pipeline.cluster import deployment
+        from pipeline.cluster.replica import Routes
 
         app, profile = deployment.SERVED_APP, EndpointProfile(settings.prefix)
         stack.enter_context(deployment.owning(app))
@@ -40,13 +73,16 @@ def serving(settings: ServeSettings, address: str | None = None) -> Iterator[dic
         deployment.start_serve((settings.host, settings.port))
         stack.callback(deployment.stop_idle_serve)
         batch = placement.engine.max_batch or 1
-        stack.enter_context(deployment.deployed(app, placement, batch, profile))
+        key = digest(settings.api_key.get_secret_value()) if settings.api_key else None
+        routes = Routes(profile, Access(batch + settings.max_queue, key))
+        stack.enter_context(deployment.deployed(app, placement, batch, routes))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         yield {
             "url": f"http://{host}:{settings.port}",
             **placement.engine.model_dump(),
             "replicas": f"{placement.least}:{placement.most}",
             "cpus_per_replica": placement.cpus,
+            "needs_key": key is not None,
         }
 
 

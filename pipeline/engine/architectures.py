@@ -4,6 +4,7 @@ Only parameter names and config fields are read. Checkpoints fix those, while th
 and the attention interface change from one version of transformers to the next.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -12,20 +13,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pipeline.engine.linear import Linear
 from pipeline.engine.transformer import Function, Layer, Weights
 from pipeline.errors import InputError
 
 _CODEGEN_SHARDS = 4
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+
+MakeLinear = Callable[[Tensor, Tensor | None], Function]  # From [outputs, inputs], and a bias.
 
 
-def take_weights(model: Any) -> Weights:
+def take_weights(model: Any, linear: MakeLinear) -> Weights:
     """This empties `model` layer by layer, so that the weights are never in memory twice."""
+    for module in model.modules() if model.device.type == "cpu" else ():
+        if type(module).__name__.endswith("Norm"):  # See `Weights.dtype`.
+            module.float()
     with torch.no_grad():
-        return _CONVERTERS[model.config.model_type](model.requires_grad_(False))
+        return _CONVERTERS[model.config.model_type](model.requires_grad_(False), linear)
 
 
-def _codegen(model: Any) -> Weights:
+def _codegen(model: Any, linear: MakeLinear) -> Weights:
     config, body = model.config, model.transformer
     heads, size = config.n_head, config.n_embd // config.n_head
     rotated = config.rotary_dim or size
@@ -38,13 +44,13 @@ def _codegen(model: Any) -> Weights:
         query, value, key = shards.transpose(0, 1).flatten(1, 2)  # Each [heads, size, width].
         return Layer(
             attention_norm=block.ln_1.forward,
-            qkv=Linear(torch.cat([query[:, order], key[:, order], value]).flatten(0, 1), None),
+            qkv=linear(torch.cat([query[:, order], key[:, order], value]).flatten(0, 1), None),
             scale=size**-0.5,
-            attention_out=_linear(block.attn.out_proj),
+            attention_out=_fused(linear, block.attn.out_proj),
             mlp_norm=None,
-            mlp_in=_linear(block.mlp.fc_in),
+            mlp_in=_fused(linear, block.mlp.fc_in),
             activation=_activation(config.activation_function, block.mlp.act),
-            mlp_out=_linear(block.mlp.fc_out),
+            mlp_out=_fused(linear, block.mlp.fc_out),
         )
 
     frequencies = 1.0 / 10000 ** (torch.arange(0, rotated, 2) / rotated)
@@ -53,7 +59,7 @@ def _codegen(model: Any) -> Weights:
         embeddings=body.wte.weight,
         layers=list(map(layer, _consume(body.h))),
         final_norm=body.ln_f.forward,
-        head=_linear(model.lm_head),
+        head=_fused(linear, model.lm_head),
         heads=heads,
         kv_heads=heads,
         head_size=size,
@@ -61,13 +67,13 @@ def _codegen(model: Any) -> Weights:
     )
 
 
-def _gpt2(model: Any) -> Weights:
+def _gpt2(model: Any, linear: MakeLinear) -> Weights:
     config, body = model.config, model.transformer
     size = config.n_embd // config.n_head
     scale = size**-0.5 if config.scale_attn_weights else 1.0
 
-    def transposed(module: Any) -> Linear:
-        return Linear(module.weight.T, module.bias)
+    def transposed(module: Any) -> Function:
+        return linear(module.weight.T, module.bias)
 
     layers = [
         Layer(
@@ -86,7 +92,7 @@ def _gpt2(model: Any) -> Weights:
         embeddings=body.wte.weight,
         layers=layers,
         final_norm=body.ln_f.forward,
-        head=_linear(model.lm_head),
+        head=_fused(linear, model.lm_head),
         heads=config.n_head,
         kv_heads=config.n_head,
         head_size=size,
@@ -94,7 +100,7 @@ def _gpt2(model: Any) -> Weights:
     )
 
 
-def _llama(model: Any) -> Weights:
+def _llama(model: Any, linear: MakeLinear) -> Weights:
     config, body = model.config, model.model
     if config.rope_parameters["rope_type"] == "longrope":
         raise InputError("longrope is not supported: it changes cached keys as a sequence grows")
@@ -106,20 +112,20 @@ def _llama(model: Any) -> Weights:
         attention, mlp = block.self_attn, block.mlp
         return Layer(
             attention_norm=block.input_layernorm.forward,
-            qkv=_linear(attention.q_proj, attention.k_proj, attention.v_proj),
+            qkv=_fused(linear, attention.q_proj, attention.k_proj, attention.v_proj),
             scale=config.head_dim**-0.5,
-            attention_out=_linear(attention.o_proj),
+            attention_out=_fused(linear, attention.o_proj),
             mlp_norm=block.post_attention_layernorm.forward,
-            mlp_in=_linear(mlp.gate_proj, mlp.up_proj),
+            mlp_in=_fused(linear, mlp.gate_proj, mlp.up_proj),
             activation=partial(_gated, _activation(config.hidden_act, mlp.act_fn)),
-            mlp_out=_linear(mlp.down_proj),
+            mlp_out=_fused(linear, mlp.down_proj),
         )
 
     return Weights(
         embeddings=embeddings,
         layers=list(map(layer, _consume(body.layers))),
         final_norm=body.norm.forward,
-        head=_linear(model.lm_head),
+        head=_fused(linear, model.lm_head),
         heads=config.num_attention_heads,
         kv_heads=config.num_key_value_heads,
         head_size=config.head_dim,
@@ -127,7 +133,7 @@ def _llama(model: Any) -> Weights:
     )
 
 
-_CONVERTERS: dict[str, Callable[[Any], Weights]] = {
+_CONVERTERS: dict[str, Callable[[Any, MakeLinear], Weights]] = {
     "codegen": _codegen,
     "gpt2": _gpt2,
     "llama": _llama,
@@ -139,17 +145,24 @@ def _consume(blocks: Any) -> Iterator[Any]:
         yield blocks.pop(0)
 
 
-def _linear(*modules: Any) -> Linear:
+def _fused(linear: MakeLinear, *modules: Any) -> Function:
     """One layer that gives the outputs of all of these, side by side."""
     if len(modules) == 1:
-        return Linear(modules[0].weight, modules[0].bias)
+        return linear(modules[0].weight, modules[0].bias)
     bias = None if modules[0].bias is None else torch.cat([module.bias for module in modules])
-    return Linear(torch.cat([module.weight for module in modules]), bias)
+    return linear(torch.cat([module.weight for module in modules]), bias)
 
 
 def _activation(name: str, module: Function) -> Function:
-    # transformers spells this one out in eight operations.
-    return partial(functional.gelu, approximate="tanh") if name == "gelu_new" else module
+    return _tanh_gelu if name == "gelu_new" else module  # transformers takes eight operations.
+
+
+def _tanh_gelu(x: Tensor) -> Tensor:
+    if x.device.type != "cpu":
+        return functional.gelu(x, approximate="tanh")
+    # The same function, as 1 + tanh(u) = 2 sigmoid(2u), and a CPU's tanh is slow.
+    cubic = torch.addcmul(x.new_full((), _GELU_SLOPE), x, x, value=0.044715 * _GELU_SLOPE)
+    return cubic.mul_(x).sigmoid_().mul_(x)
 
 
 def _gated(activation: Function, both: Tensor) -> Tensor:

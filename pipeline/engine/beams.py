@@ -4,19 +4,23 @@ With forced words, the beams are shared out between the levels of progress towar
 search weighs every place where a word could go (Post and Vilar 2018, dynamic beam allocation).
 """
 
+import math
 from collections import defaultdict
-from itertools import chain, zip_longest
+from collections.abc import Sequence
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pipeline.engine.hypothesis import Hypothesis
 from pipeline.engine.intake import Accepted
-from pipeline.engine.logprobs import with_logprob
+from pipeline.engine.logprobs import with_logprobs
+from pipeline.engine.masks import block, gains
 
 _PICKS_PER_BEAM = 2
+
+_Picks = list[tuple[int, float]]  # Tokens, each with the log-probability of the text it ends.
 
 
 class _Candidate(NamedTuple):
@@ -27,82 +31,116 @@ class _Candidate(NamedTuple):
 
 class BeamSearch:
     def __init__(self, request: Accepted) -> None:
-        self.live = [request.start]
-        self.parents = [0]  # For each live hypothesis, its parent's index in the step before.
-        self._logprobs = [0.0]
-        self._ended: list[_Candidate] = []
-        self._options = request.options
+        self.options = request.options
+        self.going = [_Candidate(request.start, 0, 0.0)]
+        self.ended: list[_Candidate] = []
         self._rules = request.start.rules
+        # Enough that the beams are filled even if each of them ends in every way.
+        self.picks = (2 + len(self._rules.vocabulary.end_ids)) * self.options.num_beams
+
+    @property
+    def live(self) -> list[Hypothesis]:
+        return [candidate.hypothesis for candidate in self.going]
+
+    @property
+    def parents(self) -> list[int]:
+        """For each live hypothesis, its parent's index in the step before."""
+        return [candidate.parent for candidate in self.going]
 
     @property
     def finished(self) -> list[Hypothesis]:
         """The best n. The best is repeated if constraints left fewer than n ways to end."""
-        best = [candidate.hypothesis for candidate in self._ended[: self._options.n]]
-        return best + best[:1] * (self._options.n - len(best))
+        best = [candidate.hypothesis for candidate in self.ended[: self.options.n]]
+        return best + best[:1] * (self.options.n - len(best))
 
-    def advance(self, logits: Tensor) -> None:
-        """`logits` has a row for each live hypothesis, and stays as it is."""
-        width = self._options.num_beams
+    @property
+    def is_forcing(self) -> bool:
+        return any(self._rules.is_forcing(hypothesis.place) for hypothesis in self.live)
+
+    def advance(self, likeliest: list[_Picks], guided: list[_Picks]) -> None:
+        """For each live hypothesis: its likeliest tokens, and those that the constraints want."""
+        width = self.options.num_beams
         levels: dict[int, list[_Candidate]] = defaultdict(list)
-        for candidate in self._candidates(logits):
+        for candidate in self._candidates(likeliest, guided):
             levels[self._rules.need(candidate.hypothesis.place)].append(candidate)
 
-        def noted(candidate: _Candidate) -> _Candidate:
-            row, wanted = logits[candidate.parent], self._options.logprobs
-            return candidate._replace(hypothesis=with_logprob(candidate.hypothesis, row, wanted))
-
-        self._ended += [noted(c) for c in levels[0][:width] if c.hypothesis.finish_reason]
-        self._ended.sort(
-            key=lambda candidate: (candidate.hypothesis.appended, -self._score(candidate))
-        )
-        del self._ended[width:]
+        self.ended += [c for c in levels[0][:width] if c.hypothesis.finish_reason]
+        self.ended.sort(key=lambda c: (c.hypothesis.appended, -self._score(c)))
+        del self.ended[width:]
 
         going = [[c for c in levels[n] if not c.hypothesis.finish_reason] for n in sorted(levels)]
-        kept = [noted(c) for c in _share_out([level for level in going if level], width)]
-        if len(self._ended) == width and all(
-            self._score(c) <= self._score(self._ended[-1]) for c in kept
+        self.going = _share_out([level for level in going if level], width)
+        if len(self.ended) == width and all(
+            self._score(c) <= self._score(self.ended[-1]) for c in self.going
         ):
-            kept = []
-        self.live = [candidate.hypothesis for candidate in kept]
-        self.parents = [candidate.parent for candidate in kept]
-        self._logprobs = [candidate.logprob for candidate in kept]
+            self.going = []
 
     def _score(self, candidate: _Candidate) -> float:
         length = max(len(candidate.hypothesis.tokens), 1)
-        return float(candidate.logprob / length**self._options.length_penalty)
+        return float(candidate.logprob / length**self.options.length_penalty)
 
-    def _candidates(self, logits: Tensor) -> list[_Candidate]:
+    def _candidates(self, likeliest: list[_Picks], guided: list[_Picks]) -> list[_Candidate]:
         """The extensions worth a look, likeliest first. There is always one."""
-        rules, size = self._rules, logits.shape[1]
-        totals = logits.log_softmax(-1) + logits.new_tensor(self._logprobs)[:, None]
-        blocked = np.stack([rules.blocked(hypothesis.place) for hypothesis in self.live])
-        allowed = totals.masked_fill(torch.from_numpy(blocked).to(logits.device), -torch.inf)
-
-        count = (2 + len(rules.vocabulary.end_ids)) * self._options.num_beams
-        picks = allowed.flatten().topk(min(count, allowed.numel())).indices.tolist()
-        if any(rules.is_forcing(hypothesis.place) for hypothesis in self.live):
-            gains = np.stack([rules.gains(hypothesis.place) for hypothesis in self.live])
-            gains_here = torch.from_numpy(gains).to(logits.device)
-            for least in (0, 1):  # Each beam's best ways to keep its ground, and to gain some.
-                best = allowed.masked_fill(gains_here < least, -torch.inf).topk(_PICKS_PER_BEAM)
-                cells = (
-                    best.indices + size * torch.arange(len(logits), device=logits.device)[:, None]
-                )
-                picks += cells[best.values.isfinite()].tolist()
-            picks += [beam * size + h.tail[0] for beam, h in enumerate(self.live) if h.tail]
-
-        picks = list(dict.fromkeys(picks))
+        ranked = sorted(_by_beam(likeliest), key=lambda pick: -pick[2])[: self.picks]
+        picks = {pick[:2]: pick[2] for pick in ranked + _by_beam(guided) * self.is_forcing}
+        live = self.live
         candidates = [
-            _Candidate(extended, pick // size, logprob)
-            for pick, logprob in zip(picks, totals.flatten()[picks].tolist(), strict=True)
-            if (extended := self.live[pick // size].extend(pick % size))
+            _Candidate(extended, beam, logprob)
+            for (beam, token), logprob in picks.items()
+            if (extended := live[beam].extend(token))
         ]
         if not candidates:
-            extended = self.live[0].fall_back()
-            added = extended.tokens[len(self.live[0].tokens) :]
-            logprob = totals[0, added[0]].item() if added else self._logprobs[0]
-            candidates = [_Candidate(extended, 0, logprob)]
+            logprob = guided[0][-1][1] if live[0].tail else self.going[0].logprob
+            candidates = [_Candidate(live[0].fall_back(), 0, logprob)]
         return sorted(candidates, key=lambda candidate: -candidate.logprob)
+
+
+def advance_beams(searches: Sequence[BeamSearch], logits: Sequence[Tensor]) -> None:
+    """Add a token to each. A search's logits have a row per live hypothesis, and do not change."""
+    going = [candidate for search in searches for candidate in search.going]
+    hypotheses = [candidate.hypothesis for candidate in going]
+    totals = torch.cat(list(logits)).log_softmax(-1)
+    totals += totals.new_tensor([candidate.logprob for candidate in going])[:, None]
+    tails = torch.tensor([[(*each.tail, 0)[0]] for each in hypotheses], device=totals.device)
+    guided = _picks(totals.gather(1, tails), tails)
+    guided = [picks * bool(each.tail) for picks, each in zip(guided, hypotheses, strict=True)]
+
+    block(totals, hypotheses)
+    likeliest = _picks(*totals.topk(min(max(s.picks for s in searches), totals.shape[1])))
+    if any(search.is_forcing for search in searches):
+        towards = gains(hypotheses, totals.device)
+        for least in (0, 1):  # Each beam's best ways to keep its ground, and to gain some.
+            best = _picks(*totals.masked_fill_(towards < least, -torch.inf).topk(_PICKS_PER_BEAM))
+            guided = [more + picks for more, picks in zip(best, guided, strict=True)]
+
+    rows = zip(likeliest, guided, strict=True)
+    for search in searches:
+        search.advance(*map(list, zip(*islice(rows, len(search.going)), strict=True)))
+    _note_logprobs(searches, logits)
+
+
+def _note_logprobs(searches: Sequence[BeamSearch], logits: Sequence[Tensor]) -> None:
+    places = [
+        (kept, index, rows[candidate.parent : candidate.parent + 1], search.options.logprobs)
+        for search, rows in zip(searches, logits, strict=True)
+        if search.options.logprobs is not None
+        for kept in (search.going, search.ended)
+        for index, candidate in enumerate(kept)
+    ]
+    hypotheses = [kept[index].hypothesis for kept, index, _, _ in places]
+    noted = with_logprobs(hypotheses, [each[2] for each in places], [each[3] for each in places])
+    for (kept, index, _, _), hypothesis in zip(places, noted, strict=True):
+        kept[index] = kept[index]._replace(hypothesis=hypothesis)
+
+
+def _picks(logprobs: Tensor, tokens: Tensor) -> list[_Picks]:
+    rows = zip(tokens.tolist(), logprobs.tolist(), strict=True)
+    return [list(zip(*row, strict=True)) for row in rows]
+
+
+def _by_beam(rows: list[_Picks]) -> list[tuple[int, int, float]]:
+    """Without the blocked tokens, which a top-k holds when few are allowed."""
+    return [(beam, *pick) for beam, row in enumerate(rows) for pick in row if pick[1] > -math.inf]
 
 
 def _share_out(levels: list[list[_Candidate]], width: int) -> list[_Candidate]:

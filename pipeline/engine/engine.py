@@ -4,25 +4,39 @@ import asyncio
 import logging
 import queue
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
 from types import TracebackType
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 
 from pipeline.engine.intake import Intake
-from pipeline.engine.request import Request, Result
-from pipeline.engine.scheduler import Scheduler, settle
-from pipeline.errors import EngineStoppedError
+from pipeline.engine.job import Job, settle
+from pipeline.engine.request import Request, Result, Submission, Watch
+from pipeline.engine.scheduler import Scheduler
+from pipeline.errors import EngineStoppedError, RequestError
 
 log = logging.getLogger(__name__)
+
+
+class _Entry(NamedTuple):
+    requests: Sequence[Request]
+    watches: Sequence[Watch | None]
+    submission: Submission
+
+    def fail(self, error: BaseException) -> None:
+        settle(self.submission.accepted, error)
+        for future in self.submission.results:
+            settle(future, error)
 
 
 class Engine:
     def __init__(self, intake: Intake, scheduler: Scheduler) -> None:
         self._intake = intake
         self._scheduler = scheduler
-        self._inbox: queue.SimpleQueue[tuple[Request, Future[Result]] | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
+        self.load = scheduler.load  # As of the last step.
         self._lock = threading.Lock()  # Nothing enters the inbox after `_stopped` is set.
         self._stopped: str | None = None
         self._threads = torch.get_num_threads()
@@ -31,11 +45,17 @@ class Engine:
 
     def submit(self, request: Request) -> Future[Result]:
         """A request that cannot be met fails with `RequestError`. Cancelling drops its work."""
-        future: Future[Result] = Future()
+        return self.submit_all([request], [None]).results[0]
+
+    def submit_all(
+        self, requests: Sequence[Request], watches: Sequence[Watch | None]
+    ) -> Submission:
+        """If one of the requests cannot be met, none runs."""
+        submission = Submission(Future(), [Future() for _ in requests])
         with self._lock:
             self.check_health()
-            self._inbox.put((request, future))
-        return future
+            self._inbox.put(_Entry(requests, watches, submission))
+        return submission
 
     async def complete(self, request: Request) -> Result:
         return await asyncio.wrap_future(self.submit(request))
@@ -63,6 +83,7 @@ class Engine:
             with torch.inference_mode():
                 while self._take_requests():
                     self._scheduler.step()
+                    self.load = self._scheduler.load
         except BaseException as error:
             log.exception("the engine failed")
             reason = f"the engine failed: {error!r}"
@@ -71,17 +92,32 @@ class Engine:
         self._scheduler.fail_all(EngineStoppedError(reason))
         while not self._inbox.empty():
             if entry := self._inbox.get():
-                settle(entry[1], EngineStoppedError(reason))
+                entry.fail(EngineStoppedError(reason))
 
     def _take_requests(self) -> bool:
-        """Empty the inbox, waiting if there is nothing to run. False means close."""
-        while self._scheduler.idle or not self._inbox.empty():
+        """Take what has come, waiting if there is nothing to run. False means close."""
+        waiting = self._inbox.qsize()  # No more than these, or a flood would starve the batch.
+        while self._scheduler.idle or waiting > 0:
+            waiting -= 1
             if (entry := self._inbox.get()) is None:
                 return False
-            request, future = entry
+            try:
+                self._scheduler.add(*self._accept(entry))
+                settle(entry.submission.accepted, None)
+            except Exception as error:  # Whatever it is, it is this entry's alone.
+                entry.fail(error)
+        return True
+
+    def _accept(self, entry: _Entry) -> list[Job]:
+        jobs = []
+        for index, future in enumerate(entry.submission.results):
             try:
                 if not future.cancelled():
-                    self._scheduler.add(self._intake(request), future)
-            except Exception as error:  # Whatever it is, it is this request's alone.
-                settle(future, error)
-        return True
+                    jobs.append(
+                        Job(self._intake(entry.requests[index]), future, entry.watches[index])
+                    )
+            except RequestError as error:
+                if len(entry.requests) == 1:
+                    raise
+                raise RequestError(f"`prompt` at index {index}: {error}") from None
+        return jobs

@@ -4,6 +4,7 @@ Masks remove most bad tokens, and `extend` has the last word. It keeps an invari
 hypothesis has a `tail` that fits its budget, and after which its text would meet every constraint.
 """
 
+import codecs
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -23,6 +24,13 @@ class Hypothesis:
     finish_reason: FinishReason | None = None
     logprobs: tuple[TokenLogprob, ...] = ()
     stop: str | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the final text starts with this one: it ends in no part of a stop, nor of a
+        character."""
+        whole = codecs.utf_8_decode(self.text, "replace", False)[1] == len(self.text)
+        return whole and not self.rules.is_in_stop(self.place)
 
     def extend(self, token: int) -> Self | None:
         """The hypothesis with `token` added, or None if that would break a constraint."""

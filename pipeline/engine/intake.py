@@ -21,6 +21,7 @@ _MOST_STATES = 50_000  # A kilobyte each. Past this, new requests get new automa
 @dataclass(frozen=True)
 class Accepted:
     options: Options
+    text: str
     prompt: list[int]  # Without the token that is healed.
     prompt_tokens: int
     truncated: bool
@@ -46,8 +47,10 @@ class Intake:
                 f"`n` is {options.n}, and beam search has only `num_beams` ({options.num_beams}) "
                 "results to give"
             )
-        text = _encoded(request.prompt)
-        prompt, truncated = self._tokenize(text, request)
+        prompt, truncated = self._fit(request)
+        given = request.prompt
+        shown = given if isinstance(given, str) else self._tokenizer.decode(given, False)
+        text = shown.encode()
         prompt_tokens, healing = len(prompt), b""
         if options.token_healing and options.max_tokens and len(prompt) > 1:
             piece = self._vocabulary.pieces[prompt[-1]]
@@ -57,9 +60,10 @@ class Intake:
         seed = secrets.randbits(64) if options.seed is None else options.seed
         entropy = int.from_bytes(hashlib.sha256(b"%x\n%b" % (seed, text)).digest())
         start = self._start(request, Place(healing))
-        return Accepted(options, prompt, prompt_tokens, truncated, start, entropy)
+        return Accepted(options, shown, prompt, prompt_tokens, truncated, start, entropy)
 
-    def _tokenize(self, text: bytes, request: Request) -> tuple[list[int], bool]:
+    def _fit(self, request: Request) -> tuple[list[int], bool]:
+        """The ids to run, and whether the prompt was cut to leave room for `max_tokens`."""
         options = request.options
         context = min(self._context, request.context or self._context)
         room = context - options.max_tokens
@@ -68,26 +72,20 @@ class Intake:
                 f"`max_tokens` {options.max_tokens} leaves no room for a prompt in the context "
                 f"of {context} tokens"
             )
-        # No more than this can fit, so a huge prompt costs no more to refuse than a long one.
-        most_bytes = (context + 2) * self._vocabulary.longest_piece
-        end = text[-most_bytes:].decode(errors="ignore")
-        try:
-            encoding = self._tokenizer.encode(end)
-        except Exception as error:  # tokenizers raises the bare class.
-            raise RequestError(
-                f"`prompt`: {explain_failure(self._tokenizer, end, error)}"
-            ) from None
-        ids: list[int] = encoding.ids
-        truncated = len(ids) > room or len(text) > most_bytes
+        if isinstance(request.prompt, str):
+            ids, bos, whole = self._tokenize(_encoded(request.prompt), context)
+        else:
+            ids, whole = self._known(request.prompt), True
+            bos = int(ids[:1] == [self._start_id])
+        truncated = len(ids) > room or not whole
         if truncated and not options.truncate_prompt:
-            count = f"{len(ids)}" if len(text) <= most_bytes else f"more than {len(ids)}"
+            count = f"{len(ids)}" if whole else f"more than {len(ids)}"
             raise RequestError(
                 f"the prompt has {count} tokens and `max_tokens` is {options.max_tokens}, but the "
                 f"context holds {context}; shorten one, or set `truncate_prompt` to keep the "
                 f"prompt's last {room} tokens"
             )
         if len(ids) > room:
-            bos = encoding.special_tokens_mask[0]
             ids = ids[:bos] + ids[len(ids) - room + bos :]
         if not ids:
             if self._start_id is None:
@@ -97,6 +95,25 @@ class Intake:
             token = self._tokenizer.id_to_token(largest)
             raise RequestError(f"the prompt holds the token {token!r}, which the model lacks")
         return ids, truncated
+
+    def _tokenize(self, text: bytes, context: int) -> tuple[list[int], int, bool]:
+        """The ids, how many of them are a BOS, and whether they are those of the whole text."""
+        # No more than this can fit, so a huge prompt costs no more to refuse than a long one.
+        most_bytes = (context + 2) * self._vocabulary.longest_piece
+        end = text[-most_bytes:].decode(errors="ignore")
+        try:
+            encoding = self._tokenizer.encode(end)
+        except Exception as error:  # tokenizers raises the bare class.
+            raise RequestError(
+                f"`prompt`: {explain_failure(self._tokenizer, end, error)}"
+            ) from None
+        return encoding.ids, sum(encoding.special_tokens_mask[:1]), len(text) <= most_bytes
+
+    def _known(self, ids: tuple[int, ...]) -> list[int]:
+        for token in set(ids):
+            if not 0 <= token < self._vocabulary.size or self._vocabulary.missing[token]:
+                raise RequestError(f"`prompt` holds the id {token!r:.20}, which is not a token")
+        return list(ids)
 
     def _start(self, request: Request, place: Place) -> Hypothesis:
         options = request.options

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-import psutil
 import torch
 import transformers
 
 from pipeline.engine.architectures import take_weights
 from pipeline.engine.engine import Engine
+from pipeline.engine.int8 import Int8Linear
 from pipeline.engine.intake import Intake
+from pipeline.engine.linear import Linear
+from pipeline.engine.memory import free_bytes, keep_freed_memory
 from pipeline.engine.scheduler import Scheduler
 from pipeline.engine.settings import EngineSettings
 from pipeline.engine.transformer import Transformer, Weights
@@ -25,7 +27,9 @@ def load_engine(settings: EngineSettings) -> Engine:
     settings = settings.resolved(torch.cuda.is_available())
     model = load_model(settings, transformers.AutoModelForCausalLM)
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(settings.model)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            settings.model, trust_remote_code=False
+        )
     except Exception as error:  # Each library below transformers raises its own kinds.
         raise InputError(f"model {settings.model} does not load: {first_line(error)}") from None
     return build_engine(model, tokenizer, settings)
@@ -35,9 +39,10 @@ def load_model(settings: EngineSettings, kind: Any) -> Any:
     """On the CPU. `kind` is one of transformers' Auto classes, and `settings` are resolved."""
     read_config(settings.model)
     transformers.logging.disable_progress_bar()
+    dtype = "auto" if settings.dtype == "int8" else getattr(torch, settings.dtype)
     try:
         model, report = kind.from_pretrained(
-            settings.model, dtype=getattr(torch, settings.dtype), output_loading_info=True
+            settings.model, dtype=dtype, output_loading_info=True, trust_remote_code=False
         )
     except Exception as error:
         raise InputError(f"model {settings.model} does not load: {first_line(error)}") from None
@@ -67,20 +72,25 @@ def build_engine(model: Any, tokenizer: Any, settings: EngineSettings) -> Engine
     context = config.max_position_embeddings
     intake = Intake(backend, vocabulary, context, start_id)
 
-    weights = take_weights(model.to(settings.device))
+    weights = take_weights(
+        model.to(settings.device), Int8Linear if settings.dtype == "int8" else Linear
+    )
+    if settings.device == "cpu":
+        keep_freed_memory()
     max_batch = settings.max_batch or 1
     # The widest beam search runs alone if the batch is narrower than it.
     slots = min(_slots_that_fit(weights, settings), max(max_batch, 64) * context)
-    transformer = Transformer(weights, slots)
+    try:
+        transformer = Transformer(weights, slots)
+    except (OSError, OverflowError, RuntimeError) as error:
+        raise InputError(
+            f"the KV cache does not fit; lower --cache-gb: {first_line(error)}"
+        ) from None
     return Engine(intake, Scheduler(transformer, max_batch, _PREFILL_TOKENS[settings.device]))
 
 
 def _slots_that_fit(weights: Weights, settings: EngineSettings) -> int:
     if settings.cache_gb:
         return int(settings.cache_gb * 1e9 / weights.slot_bytes)
-    if settings.device == "cuda":
-        torch.cuda.empty_cache()
-        free = torch.cuda.mem_get_info()[0]
-    else:
-        free = psutil.virtual_memory().available
-    return int(free * _CACHE_SHARE_OF_FREE_MEMORY[settings.device] / weights.slot_bytes)
+    share = _CACHE_SHARE_OF_FREE_MEMORY[settings.device]
+    return int(free_bytes(settings.device) * share / weights.slot_bytes)

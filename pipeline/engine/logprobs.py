@@ -12,28 +12,46 @@ from pipeline.tokenizer.vocabulary import Vocabulary
 
 
 def describe_tokens(
-    logits: Tensor, tokens: Sequence[int], alternatives: int, vocabulary: Vocabulary
+    logits: Tensor, tokens: Sequence[int], alternatives: Sequence[int], vocabulary: Vocabulary
 ) -> list[TokenLogprob]:
     """Row i of `logits` is what the model gave for `tokens[i]`."""
     logprobs = logits.log_softmax(-1)
     ids = torch.tensor(tokens, dtype=torch.long, device=logits.device)
     chosen = logprobs.gather(1, ids[:, None]).squeeze(1).tolist()
-    top = logprobs.topk(min(alternatives, vocabulary.size))
+    top = logprobs.topk(min(max(alternatives, default=0), vocabulary.size))
     names = vocabulary.names
     return [
         TokenLogprob(
-            names[token], logprob, tuple(zip(map(names.__getitem__, rivals), values, strict=True))
+            names[token],
+            logprob,
+            tuple(zip([names[r] for r in rivals[:count]], values, strict=False)),
         )
-        for token, logprob, rivals, values in zip(
-            tokens, chosen, top.indices.tolist(), top.values.tolist(), strict=True
+        for token, logprob, count, rivals, values in zip(
+            tokens, chosen, alternatives, top.indices.tolist(), top.values.tolist(), strict=True
         )
     ]
 
 
-def with_logprob(hypothesis: Hypothesis, logits: Tensor, alternatives: int | None) -> Hypothesis:
-    """Note the log-probability of the token that was just added, if the request asks for it."""
-    if alternatives is None or len(hypothesis.logprobs) == len(hypothesis.tokens):
-        return hypothesis
-    vocabulary = hypothesis.rules.vocabulary
-    entry = describe_tokens(logits[None], hypothesis.tokens[-1:], alternatives, vocabulary)
-    return replace(hypothesis, logprobs=(*hypothesis.logprobs, *entry))
+def with_logprobs(
+    hypotheses: Sequence[Hypothesis], logits: Sequence[Tensor], alternatives: Sequence[int | None]
+) -> list[Hypothesis]:
+    """Note the log-probability of the token that each just took, where its request asks for it.
+
+    `logits` has a [1, vocabulary] row for each.
+    """
+    noted = list(hypotheses)
+    wanted = {
+        row: count
+        for row, count in enumerate(alternatives)
+        if count is not None and len(noted[row].logprobs) < len(noted[row].tokens)
+    }
+    if wanted:
+        entries = describe_tokens(
+            torch.cat([logits[row] for row in wanted]),
+            [noted[row].tokens[-1] for row in wanted],
+            list(wanted.values()),
+            noted[0].rules.vocabulary,
+        )
+        for row, entry in zip(wanted, entries, strict=True):
+            noted[row] = replace(noted[row], logprobs=(*noted[row].logprobs, entry))
+    return noted

@@ -1,6 +1,7 @@
 """What the scheduler needs of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -28,3 +29,9 @@ class Model(Protocol):
 
     def forward(self, chunks: Sequence[Chunk]) -> Tensor:
         """Cache the chunks' tokens, and return float32 logits: [outputs in order, vocabulary]."""
+
+
+def runs(slots: Slots) -> Iterator[tuple[int, int]]:
+    """The start and end, as indices of `slots`, of each stretch of consecutive slots."""
+    breaks = (np.flatnonzero(np.diff(slots) != 1) + 1).tolist()
+    return pairwise([0, *breaks, len(slots)] if len(slots) else [])

@@ -1,6 +1,7 @@
 """What a caller asks of the engine, and what it gets back. No torch is imported here."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -71,6 +72,11 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
             fields["force_words"] = [[e] if isinstance(e, str) else e for e in entries]
         return fields
 
+    @property
+    def sequences(self) -> int:
+        """The places in a batch that the request can fill."""
+        return max(self.n, self.num_beams)
+
     @classmethod
     def parse(cls, fields: Mapping[str, Any]) -> Self:
         try:
@@ -81,7 +87,7 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
 @dataclass(frozen=True)
 class Request:
-    prompt: str
+    prompt: str | tuple[int, ...]  # A text, or token ids that are run as they are.
     options: Options = field(default_factory=Options)
     cuts: tuple[Pattern, ...] = ()  # Stops that a literal string cannot express.
     context: int | None = None  # A limit below the model's own.
@@ -108,11 +114,41 @@ class Sample:
 @dataclass(frozen=True)
 class Result:
     samples: tuple[Sample, ...]  # By index; beams come best first.
+    prompt: str  # As it was given, or the decoding of its ids.
     prompt_tokens: int
     truncated: bool
     healed: bytes  # The end of the prompt that was left to the model to write again.
     prompt_logprobs: tuple[TokenLogprob, ...] | None
 
+
+class Progress(NamedTuple):
+    """One sample so far. Its text and log-probabilities only ever grow."""
+
+    sample_index: int
+    final: bool  # Until then, the sample's `finish_reason` means nothing.
+    result: Result  # With this sample alone.
+
+
+@dataclass(frozen=True)
+class Load:
+    """What an engine is doing, in sequences and tokens."""
+
+    batch: int
+    queue: int
+    cache_used: int
+    cache_size: int
+    # Totals since the engine started. A step of a beam search counts as one token.
+    generated_tokens: int = 0
+    prompt_tokens: int = 0
+    reused_tokens: int = 0  # Those of `prompt_tokens` that were still in the cache.
+
+
+class Submission(NamedTuple):
+    accepted: Future[None]  # Done once the requests are queued, or refused.
+    results: list[Future[Result]]  # Cancelling one drops its work.
+
+
+Watch = Callable[[Progress], None]  # Called in the engine's thread, so it must not block.
 
 # An engine, here or behind Ray Serve. Cancelling the call drops the request.
 Complete = Callable[[Request], Awaitable[Result]]

@@ -69,6 +69,9 @@ class Rules:
     def is_stopped(self, place: Place) -> bool:
         return bool(self._stops.met[place.stop])
 
+    def is_in_stop(self, place: Place) -> bool:
+        return bool(self._stops.states[place.stop].partials)
+
     def is_forcing(self, place: Place) -> bool:
         """Whether a forced word is missing, or could still be spoiled by what follows it."""
         return bool(self._forces.met[place.force] != self._forces.all_groups)

@@ -4,54 +4,25 @@ Requests start in the order they came. A search takes all the slots that it coul
 starts, so one that runs can always finish.
 """
 
-from collections import deque
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.engine.beams import BeamSearch
-from pipeline.engine.intake import Accepted
-from pipeline.engine.logprobs import describe_tokens
+from pipeline.engine.beams import BeamSearch, advance_beams
+from pipeline.engine.job import Job, settle
 from pipeline.engine.model import Chunk, Model, Slots
-from pipeline.engine.request import Result, Sample, TokenLogprob
+from pipeline.engine.request import Load
 from pipeline.engine.sampling import Sampler, advance_samplers
+from pipeline.engine.slots import Lease, SlotPool
 from pipeline.errors import InputError, RequestError
 
 
 @dataclass(eq=False)
-class _Job:
-    """A request in flight. It has one search per sample, or one for all its beams."""
-
-    request: Accepted
-    future: Future[Result]
-    prompt_slots: Slots = field(default_factory=lambda: np.empty(0, np.int64))
-    prefilled: int = 0
-    first_logits: Tensor | None = None  # After the prompt: every search starts from these.
-    started: int = 0
-    samples: dict[int, Sample] = field(default_factory=dict)
-    prompt_logprobs: list[TokenLogprob] = field(default_factory=list)
-
-    @property
-    def width(self) -> int:
-        return self.request.options.num_beams
-
-    @property
-    def searches(self) -> int:
-        return self.request.options.n if self.width == 1 else 1
-
-    @property
-    def slots_per_search(self) -> int:
-        # The last token is never fed back to the model.
-        return self.width * max(self.request.options.max_tokens - 1, 0)
-
-
-@dataclass(eq=False)
 class _Running:
-    job: _Job
+    job: Job
     index: int
     search: Sampler | BeamSearch
     slots: Slots  # [step, beam]
@@ -63,27 +34,36 @@ class Scheduler:
         self._model = model
         self._max_batch = max_batch
         self._prefill_tokens = prefill_tokens
-        # A stack: slots are reused at once, so untouched ones never become resident memory.
-        self._free = np.arange(model.slot_count)[::-1].copy()
-        self.free_slots = model.slot_count
-        self._waiting: deque[_Job] = deque()  # With searches yet to start.
-        self._admitted: list[_Job] = []
+        self._pool = SlotPool(model.slot_count)
+        self._waiting: list[Job] = []  # With searches yet to start.
+        self._admitted: dict[Job, Lease] = {}
         self._running: list[_Running] = []
+        self._prefills: dict[Job, Chunk] = {}  # Those of this step.
+        self._tokens: Counter[str] = Counter()
 
     @property
     def idle(self) -> bool:
         return not (self._waiting or self._admitted)
 
-    def add(self, request: Accepted, future: Future[Result]) -> None:
-        """Queue a request. Cancelling `future` drops it at the next step."""
-        job = _Job(request, future)
-        needed = len(request.prompt) + job.slots_per_search
-        if needed > self._model.slot_count:
-            raise RequestError(
-                f"the request needs {needed} tokens of KV cache, which holds "
-                f"{self._model.slot_count}; lower `max_tokens` or `num_beams`"
-            )
-        self._waiting.append(job)
+    @property
+    def load(self) -> Load:
+        return Load(
+            batch=sum(running.job.width for running in self._running),
+            queue=sum((job.searches - job.started) * job.width for job in self._waiting),
+            cache_used=self._pool.count - self._pool.available,
+            cache_size=self._pool.count,
+            **self._tokens,
+        )
+
+    def add(self, *jobs: Job) -> None:
+        """Queue all of these, or none. Cancelling a job's future drops it at the next step."""
+        for job in jobs:
+            if (needed := len(job.request.prompt) + job.slots_per_search) > self._pool.count:
+                raise RequestError(
+                    f"the request needs {needed} tokens of KV cache, which holds "
+                    f"{self._pool.count}; lower `max_tokens` or `num_beams`"
+                )
+        self._waiting += jobs
 
     def fail_all(self, error: BaseException) -> None:
         for job in [*self._admitted, *self._waiting]:
@@ -91,100 +71,116 @@ class Scheduler:
 
     def step(self) -> None:
         self._retire()
-        self._admit()
+        self._prefills = {}
+        for job in self._admitted:
+            if job.prefilled < len(job.request.prompt) and self._may_prefill():
+                self._plan_prefill(job)
+        # A request gets more than half of the batch only when no other waits for a place.
+        if self._admit(share=max(self._max_batch // 2, 1)):
+            self._admit(share=self._max_batch)
         ready = self._forward()
-        samplers, rows = [], []
-        for running, logits in ready:
-            if isinstance(running.search, BeamSearch):
-                running.search.advance(logits)
-            else:
-                samplers.append(running.search)
-                rows.append(logits[0])
+        samplers = {r.search: logits for r, logits in ready if isinstance(r.search, Sampler)}
+        beams = {r.search: logits for r, logits in ready if isinstance(r.search, BeamSearch)}
         if samplers:
-            advance_samplers(samplers, rows)
+            advance_samplers(list(samplers), list(samplers.values()))
+        if beams:
+            advance_beams(list(beams), list(beams.values()))
+        self._tokens["generated_tokens"] += len(ready)
         for running, _ in ready:
             self._follow(running)
         self._retire()
 
-    def _admit(self) -> None:
+    def _admit(self, share: int) -> bool:
+        """Start searches, up to `share` at a time for a job. False if one has to wait."""
+        searches = Counter(running.job for running in self._running)
         rows = sum(running.job.width for running in self._running)
-        while self._waiting:
-            job = self._waiting[0]
-            prompt = 0 if job.started else len(job.request.prompt)
-            if rows and rows + job.width > self._max_batch:
-                return
-            if prompt + job.slots_per_search > self.free_slots:
-                return
-            if not job.started:
-                job.prompt_slots = self._take(prompt)
-                self._admitted.append(job)
-            search = BeamSearch(job.request) if job.width > 1 else Sampler(job.request, job.started)
-            slots = self._take(job.slots_per_search).reshape(-1, job.width)
-            self._running.append(_Running(job, job.started, search, slots))
-            rows += job.width
-            job.started += 1
-            if job.started == job.searches:
-                self._waiting.popleft()
+        for job in self._waiting:
+            while job.started < job.searches and searches[job] < share:
+                if rows and rows + job.width > self._max_batch:
+                    return False
+                if not (job in self._admitted or self._open(job)):
+                    return False
+                if job.slots_per_search > self._pool.available:
+                    return False
+                request, index = job.request, job.started
+                search = BeamSearch(request) if job.width > 1 else Sampler(request, index)
+                slots = self._pool.take(job.slots_per_search).reshape(-1, job.width)
+                self._running.append(_Running(job, index, search, slots))
+                rows += job.width
+                searches[job] += 1
+                job.started += 1
+        return True
+
+    def _open(self, job: Job) -> bool:
+        """Start on a prompt, if this step has time for it, and the cache has room."""
+        prompt = job.request.prompt
+        # The tokens whose logits are wanted have to be run.
+        reusable = 0 if job.request.options.prompt_logprobs else len(prompt) - 1
+        lease = self._may_prefill() and self._pool.lease(prompt, reusable, job.slots_per_search)
+        if not lease:
+            return False
+        self._admitted[job] = lease
+        job.prefilled = lease.shared
+        self._tokens.update(prompt_tokens=len(prompt), reused_tokens=lease.shared)
+        self._plan_prefill(job)
+        return True
+
+    def _may_prefill(self) -> bool:
+        return sum(len(chunk.tokens) for chunk in self._prefills.values()) < self._prefill_tokens
+
+    def _plan_prefill(self, job: Job) -> None:
+        """Run the next chunk of a prompt in this step, so a long one never stalls the batch."""
+        prompt, lease = job.request.prompt, self._admitted[job]
+        end = min(job.prefilled + self._prefill_tokens, len(prompt))
+        tokens = prompt[job.prefilled : end]
+        outputs = len(tokens) if job.request.options.prompt_logprobs else int(end == len(prompt))
+        self._prefills[job] = Chunk(tokens, lease.slots[:end], outputs)
+        # Even a prompt of this same step can use them: a layer writes all before it reads any.
+        self._pool.remember(lease, end)
 
     def _forward(self) -> list[tuple[_Running, Tensor]]:
         """Run the model, and return each search that can now choose, with its logits."""
+        # Attention finds the slots that sequences share by comparing neighbours.
+        order = {job: place for place, job in enumerate(self._admitted)}
+        self._running.sort(key=lambda running: order[running.job])
         decoding = [running for running in self._running if running.sequences]
         chunks = [
             Chunk(hypothesis.tokens[-1:], slots, 1)
             for running in decoding
             for hypothesis, slots in zip(running.search.live, running.sequences, strict=True)
         ]
-        prefills = self._prefills()
+        prefills = self._prefills
         ready: list[tuple[_Running, Tensor]] = []
         if chunks or prefills:
-            logits = self._model.forward(chunks + [chunk for _, chunk in prefills])
-            owners = [running.job for running in decoding] + [job for job, _ in prefills]
+            logits = self._model.forward([*chunks, *prefills.values()])
             sizes = [len(running.sequences) for running in decoding]
-            sizes += [chunk.outputs for _, chunk in prefills]
-            _fail_unsound(owners, sizes, logits)
+            sizes += [chunk.outputs for chunk in prefills.values()]
+            _fail_unsound([*(running.job for running in decoding), *prefills], sizes, logits)
             shares = logits.split(sizes)
             ready += zip(decoding, shares, strict=False)
-            for (job, chunk), share in zip(prefills, shares[len(decoding) :], strict=True):
-                _note_prefill(job, chunk, share)
+            for (job, chunk), share in zip(prefills.items(), shares[len(decoding) :], strict=True):
+                if not job.future.done():
+                    job.note_prefill(len(chunk.slots), share)
         for running in self._running:
             if not running.sequences and running.job.first_logits is not None:
                 ready.append((running, running.job.first_logits))
         return [(running, logits) for running, logits in ready if not running.job.future.done()]
 
-    def _prefills(self) -> list[tuple[_Job, Chunk]]:
-        """The next chunk of each unfinished prompt, so that a long one never stalls the batch.
-
-        A prompt is cut at the same places whatever runs beside it, so it rounds the same way.
-        """
-        prefills: list[tuple[_Job, Chunk]] = []
-        budget = self._prefill_tokens
-        for job in self._admitted:
-            prompt = job.request.prompt
-            if budget > 0 and job.prefilled < len(prompt):
-                end = min(job.prefilled + self._prefill_tokens, len(prompt))
-                tokens = prompt[job.prefilled : end]
-                every = job.request.options.prompt_logprobs
-                outputs = len(tokens) if every else int(end == len(prompt))
-                prefills.append((job, Chunk(tokens, job.prompt_slots[:end], outputs)))
-                budget -= len(tokens)
-        return prefills
-
     def _follow(self, running: _Running) -> None:
         """Give each new hypothesis its parent's slots and one more, or collect the samples."""
         job, search = running.job, running.search
-        if search.live:
-            before = running.sequences or [job.prompt_slots]
-            fresh = running.slots[len(search.live[0].tokens) - 1]
-            running.sequences = [
-                np.append(before[parent], slot)
-                for parent, slot in zip(search.parents, fresh, strict=False)
-            ]
+        if not search.live:
+            for index, hypothesis in enumerate(search.finished, running.index):
+                job.collect(index, hypothesis)
             return
-        with_logprobs = job.request.options.logprobs is not None
-        for index, hypothesis in enumerate(search.finished, running.index):
-            job.samples[index] = hypothesis.to_sample(with_logprobs)
-        if len(job.samples) == job.request.options.n:
-            _finish(job)
+        before = running.sequences or [self._admitted[job].slots]
+        fresh = running.slots[len(search.live[0].tokens) - 1]
+        running.sequences = [
+            np.concatenate([before[parent], fresh[beam : beam + 1]])
+            for beam, parent in enumerate(search.parents)
+        ]
+        if job.width == 1:  # A beam may yet lose its place.
+            job.show(running.index, search.live[0])
 
     def _retire(self) -> None:
         # Another thread can cancel at any time, so each future is looked at once.
@@ -194,64 +190,16 @@ class Scheduler:
             if running.search.live and running.job not in over:
                 going.append(running)
             else:
-                self._release(running.slots.ravel())
+                self._pool.release(running.slots.ravel())
         self._running = going
-        for job in over:
-            self._release(job.prompt_slots)
-        self._admitted = [job for job in self._admitted if job not in over]
-        self._waiting = deque(job for job in self._waiting if job not in over)
-
-    def _take(self, count: int) -> Slots:
-        self.free_slots -= count
-        return np.sort(self._free[self.free_slots : self.free_slots + count])
-
-    def _release(self, slots: Slots) -> None:
-        self._free[self.free_slots : self.free_slots + len(slots)] = slots[::-1]
-        self.free_slots += len(slots)
+        for job in [job for job in self._admitted if job in over]:
+            self._pool.end(self._admitted.pop(job))
+        self._waiting = [j for j in self._waiting if j not in over and j.started < j.searches]
 
 
-def settle(future: Future[Result], outcome: Result | BaseException) -> None:
-    with suppress(InvalidStateError):  # It was cancelled: nobody waits for this.
-        if isinstance(outcome, Result):
-            future.set_result(outcome)
-        else:
-            future.set_exception(outcome)
-
-
-def _fail_unsound(owners: list[_Job], sizes: list[int], logits: Tensor) -> None:
+def _fail_unsound(owners: list[Job], sizes: list[int], logits: Tensor) -> None:
     sound = torch.isfinite(logits.amax(-1)).tolist()
     for owner, row_is_sound in zip(np.repeat(np.arange(len(owners)), sizes), sound, strict=True):
         if not row_is_sound:
             error = InputError("the model gave logits that are not finite; try --dtype float32")
             settle(owners[owner].future, error)
-
-
-def _note_prefill(job: _Job, chunk: Chunk, logits: Tensor) -> None:
-    request = job.request
-    start, job.prefilled = job.prefilled, job.prefilled + len(chunk.tokens)
-    if request.options.prompt_logprobs:
-        vocabulary = request.start.rules.vocabulary
-        if not start:
-            job.prompt_logprobs.append(TokenLogprob(vocabulary.names[request.prompt[0]], None, ()))
-        targets = request.prompt[start + 1 : job.prefilled + 1]
-        alternatives = request.options.logprobs or 0
-        rows = logits[: len(targets)]
-        job.prompt_logprobs += describe_tokens(rows, targets, alternatives, vocabulary)
-    if job.prefilled == len(request.prompt):
-        job.first_logits = logits[-1:].clone()
-        if not request.options.max_tokens:
-            empty = request.start.to_sample(request.options.logprobs is not None)
-            job.samples = dict.fromkeys(range(request.options.n), empty)
-            _finish(job)
-
-
-def _finish(job: _Job) -> None:
-    request = job.request
-    result = Result(
-        samples=tuple(job.samples[index] for index in range(request.options.n)),
-        prompt_tokens=request.prompt_tokens,
-        truncated=request.truncated,
-        healed=request.start.place.healing,
-        prompt_logprobs=tuple(job.prompt_logprobs) if request.options.prompt_logprobs else None,
-    )
-    settle(job.future, result)

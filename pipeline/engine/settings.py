@@ -6,9 +6,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, field_validator
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, UsageError
 
-_DTYPE_SPELLINGS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_DTYPE_SPELLINGS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
 
 
 class EngineSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -21,10 +21,12 @@ class EngineSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
         "auto", description="`auto` takes a GPU if there is one, or if the cluster can add one"
     )
     dtype: str = Field(
-        "auto", description="float32, float16 or bfloat16; `auto` is float16 on a GPU, else float32"
+        "auto",
+        description="float32, float16, bfloat16, or int8 on a CPU; `auto` is float16 on a GPU, "
+        "else float32",
     )
     max_batch: int | None = Field(
-        None, ge=1, le=4096, description="sequences per step (default: 64, or 256 on a GPU)"
+        None, ge=1, le=4096, description="sequences per step (default: 128, or 256 on a GPU)"
     )
     cache_gb: float | None = Field(
         None, gt=0, description="memory for the KV cache (default: from what is free)"
@@ -47,12 +49,14 @@ class EngineSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
     def resolved(self, gpu: bool) -> Self:
         """With nothing left to `auto`, and a folder's path absolute. `gpu`: is there one?"""
         cuda = choose_device(self.device, gpu) == "cuda"
+        if cuda and self.dtype == "int8":
+            raise UsageError("--dtype int8 is for a CPU; add --device cpu, or use float16")
         folder = Path(self.model)
         fields = {
             "model": str(folder.resolve()) if folder.exists() else self.model,
             "device": "cuda" if cuda else "cpu",
             "dtype": self.dtype if self.dtype != "auto" else "float16" if cuda else "float32",
-            "max_batch": self.max_batch or (256 if cuda else 64),
+            "max_batch": self.max_batch or (256 if cuda else 128),
         }
         return self.model_copy(update=fields)
 

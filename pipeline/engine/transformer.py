@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pipeline.engine.attention import BatchAttention
-from pipeline.engine.linear import Linear
+from pipeline.engine.memory import reserve
 from pipeline.engine.model import Chunk
 
 Function = Callable[[Tensor], Tensor]
@@ -18,13 +18,13 @@ Function = Callable[[Tensor], Tensor]
 @dataclass(frozen=True)
 class Layer:
     attention_norm: Function
-    qkv: Linear  # All query heads, then all key heads, then all value heads.
+    qkv: Function  # All query heads, then all key heads, then all value heads.
     scale: float
-    attention_out: Linear
+    attention_out: Function
     mlp_norm: Function | None  # None: the MLP runs beside attention, on the same input.
-    mlp_in: Linear
+    mlp_in: Function
     activation: Function
-    mlp_out: Linear
+    mlp_out: Function
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Weights:
     embeddings: Tensor
     layers: list[Layer]
     final_norm: Function
-    head: Linear
+    head: Function
     heads: int
     kv_heads: int
     head_size: int
@@ -41,8 +41,13 @@ class Weights:
     rotary: Tensor | None = None
 
     @property
+    def dtype(self) -> torch.dtype:
+        """That of the activations and the cache. A CPU has fast attention in float32 alone."""
+        return torch.float32 if self.embeddings.device.type == "cpu" else self.embeddings.dtype
+
+    @property
     def slot_bytes(self) -> int:
-        return 2 * len(self.layers) * self.kv_heads * self.head_size * self.embeddings.itemsize
+        return 2 * len(self.layers) * self.kv_heads * self.head_size * self.dtype.itemsize
 
 
 class Transformer:
@@ -50,13 +55,14 @@ class Transformer:
         self.slot_count = slot_count
         self._weights = weights
         shape = (2, weights.kv_heads, slot_count, weights.head_size)
-        self._caches = [weights.embeddings.new_empty(shape) for _ in weights.layers]
+        device = weights.embeddings.device
+        self._caches = [reserve(shape, weights.dtype, device) for _ in weights.layers]
 
     def forward(self, chunks: Sequence[Chunk]) -> Tensor:
         weights = self._weights
         tokens, positions, wanted = _flatten(chunks, weights.embeddings.device)
         attend = BatchAttention(chunks, weights.heads, self._caches[0][0])
-        x = weights.embeddings[tokens]  # [tokens, width]
+        x = weights.embeddings[tokens].to(weights.dtype)  # [tokens, width]
         if weights.positions is not None:
             x += weights.positions[positions]
         angles = None if weights.rotary is None else weights.rotary[:, positions, None]

@@ -42,6 +42,8 @@ def pass_and_score(
         raise UsageError(
             "this metric generates nothing, so it takes no --endpoint, -k or sampling flag"
         )
+    if settings.engine.dtype == "int8":
+        raise UsageError("--dtype int8 is for generating, and this metric generates nothing")
     config = read_config(settings.engine.model)
     context = context_length(config) or settings.seq_len
     seq_len = min(settings.seq_len, context)

@@ -78,7 +78,9 @@ def _stage_tokenizer(run: Run, data: TrainingData) -> None:
     """The dataset's own, so that the model is served on the cuts that it has learned."""
     staged, eod_id, inherited = run.folder.staged, data.tokenizer.eod_id, {}
     if run.origin.source:
-        source = transformers.AutoTokenizer.from_pretrained(run.origin.source)
+        source = transformers.AutoTokenizer.from_pretrained(
+            run.origin.source, trust_remote_code=False
+        )
         inherited = {name: value for name in _INHERITED if (value := getattr(source, name))}
     data.tokenizer.save(staged, inherited)
     if run.origin.source and not data.classes and eod_id is not None:

@@ -33,6 +33,7 @@ class Origin:
                 config=self.config,
                 dtype=torch.float32,
                 ignore_mismatched_sizes=True,
+                trust_remote_code=False,
                 output_loading_info=True,
             )
         except Exception as error:  # Each library below transformers raises its own kinds.
@@ -90,7 +91,7 @@ def _new(settings: TrainSettings, data: TrainingData) -> Origin:
 
 def _trained(source: str, data: TrainingData) -> Origin:
     try:
-        config = transformers.AutoConfig.from_pretrained(source)
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     except Exception as error:
         raise InputError(f"model {source} does not load: {first_line(error)}") from None
     check_task(data.task, config.model_type)

@@ -1,51 +1,14 @@
 import json
 import socket
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
-import uvicorn
 
-from pipeline.api.app import MAX_BODY_BYTES, make_app
-from pipeline.api.profile import EndpointProfile
-from pipeline.engine.engine import Engine
-from tests.engine.fakes import EOS, Bench, noise
+from pipeline.api.access import Access, digest
+from pipeline.api.app import MAX_BODY_BYTES
+from tests.engine.fakes import Bench, slow_and_endless
 from tests.references import endpoint_faults
 from tests.waiting import wait_until
-
-
-def slow_and_endless(tokens):
-    time.sleep(0.0005)
-    logits = noise(tokens)
-    logits[EOS] = -100
-    return logits
-
-
-@pytest.fixture
-def bench(tokenizer):
-    return Bench(tokenizer, slow_and_endless)
-
-
-@pytest.fixture
-def engine(bench):
-    with Engine(bench.intake, bench.scheduler) as engine:
-        yield engine
-
-
-@pytest.fixture
-def client(engine):
-    app = make_app(engine.complete, engine.check_health, "fake", EndpointProfile())
-    server = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
-            yield client
-        server.should_exit = True
-        thread.join()
 
 
 def test_a_completion_has_openais_shape(client, tokenizer):
@@ -61,7 +24,10 @@ def test_a_completion_has_openais_shape(client, tokenizer):
     assert (reply["object"], reply["model"], reply["usage"]) == ("text_completion", "fake", usage)
     logprobs = reply["choices"][0]["logprobs"]
     assert logprobs["token_logprobs"] == [entry.logprob for entry in result.samples[0].logprobs]
-    assert (logprobs["text_offset"][0], len(logprobs["top_logprobs"][0])) == (5, 2)
+    assert (logprobs["text_offset"][0], logprobs["tokens"][0] in logprobs["top_logprobs"][0]) == (
+        5,
+        True,
+    )
 
 
 def test_the_root_route_answers_with_a_json_string(client):
@@ -92,6 +58,15 @@ def test_bad_requests_cost_the_good_ones_nothing(client):
         ("/v1/completions", b'{"prompt": "", "n": 0}', 400, "`n` should be greater"),
         ("/v1/completions", b'{"prompt": "", "best_of": 2}', 400, "`best_of` is not a supported"),
         ("/v1/completions", b'{"prompt": "", "force_words": [[]]}', 400, "`force_words`"),
+        ("/v1/completions", b'{"prompt": []}', 400, "`prompt` is required"),
+        ("/v1/completions", b'{"prompt": [1, true]}', 400, "`prompt` is required"),
+        ("/v1/completions", b'{"prompt": [[1], [-1]]}', 400, "the id -1, which is not a token"),
+        ("/v1/completions", b'{"prompt": [1023]}', 400, "the id 1023, which is not a token"),
+        ("/v1/completions", b'{"prompt": ["a", "b"], "n": 513}', 400, "1026 choices"),
+        ("/v1/completions", b'{"prompt": "", "n": 999, "logprobs": 20}', 400, "the limit is"),
+        ("/v1/completions", b'{"prompt": "", "num_beams": 65}', 400, "`num_beams`"),
+        ("/v1/completions", b'{"prompt": "", "stream": "often"}', 400, "`stream`"),
+        ("/v1/completions", b'{"prompt": "", "suffix": "x"}', 400, "`suffix` is not a supported"),
         ("/", b'{"inputs": "", "parameters": "maybe"}', 400, "true or false"),
         ("/", b" " * (MAX_BODY_BYTES + 1), 413, "larger than 8 MiB"),
         ("/v2", b"{}", 404, "Not Found"),
@@ -104,8 +79,9 @@ def test_an_error_has_openais_shape(client, route, body, status, message):
     assert message in reply.json()["error"]["message"]
 
 
-def test_clients_that_leave_stop_their_sequences(client, bench):
-    body = json.dumps({"prompt": "x", "max_tokens": 500}).encode()
+@pytest.mark.parametrize("fields", [{}, {"stream": True}])
+def test_clients_that_leave_stop_their_sequences(client, bench, fields):
+    body = json.dumps({"prompt": "x", "max_tokens": 500, **fields}).encode()
     head = b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(body)
     leaving = [socket.create_connection(("127.0.0.1", client.base_url.port)) for _ in range(50)]
     for connection in leaving:
@@ -118,8 +94,46 @@ def test_clients_that_leave_stop_their_sequences(client, bench):
 
 
 def test_health_follows_the_engine(client, engine):
-    assert client.get("/health").json() == {"status": "ok", "model": "fake"}
+    assert client.get("/health").json() == {"status": "ok"}
     assert client.get("/v1/models").json()["data"][0]["id"] == "fake"
     engine.close()
     assert client.get("/health").status_code == 503
-    assert client.post("/", json={"inputs": "x"}).status_code == 503
+    reply = client.post("/", json={"inputs": "x"})
+    assert (reply.status_code, reply.headers["Retry-After"]) == (503, "5")
+
+
+def test_a_full_queue_answers_429_until_there_is_room(serve, engine, bench):
+    client = serve(engine, Access(most_sequences=4))
+    body = {"prompt": "x", "n": 5, "max_tokens": 500, "stream": True}
+    with client.stream("POST", "/v1/completions", json=body) as first:
+        refused = client.post("/", json={"inputs": "x"})
+        assert client.get("/health").status_code == first.status_code == 200
+    assert (refused.status_code, refused.headers["Retry-After"]) == (429, "5")
+    assert refused.json()["error"]["code"] == "rate_limit_exceeded"
+    wait_until(lambda: bench.scheduler.idle)
+    assert max(len(chunk.slots) for chunk in bench.model.steps[-1]) < 400
+    assert client.post("/v1/completions", json={"prompt": "x", "max_tokens": 1}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "header", [None, b"Bearer", b"Bearer sesam", b"Basic sesame", b"Bearer \xff"]
+)
+def test_a_key_guards_every_route_but_health(serve, engine, bench, header):
+    client = serve(engine, Access(99, digest("sesame")))
+    client.headers.update({"Authorization": header} if header else {})
+    body = {"prompt": "x", "inputs": "x"}
+    replies = [client.post(route, json=body) for route in ("/", "/v1/completions")]
+    replies += [client.get(route) for route in ("/v1/models", "/v1/models/fake")]
+    assert {(r.status_code, r.json()["error"]["code"]) for r in replies} == {
+        (401, "invalid_api_key")
+    }
+    assert client.get("/health").is_success and not bench.model.steps
+    assert client.get("/v1/models", headers={"Authorization": "bearer sesame"}).is_success
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_one_bad_prompt_in_a_list_refuses_the_body_before_any_runs(client, bench, stream):
+    body = {"prompt": ["x", "a\n" * 600, "y"], "stream": stream}
+    reply = client.post("/v1/completions", json=body)
+    assert (reply.status_code, bench.model.steps) == (400, [])
+    assert reply.json()["error"]["message"].startswith("`prompt` at index 1: the prompt has 1200")

@@ -1,5 +1,6 @@
 """A model whose logits are a function of the tokens so far, and a scheduler stepped by hand."""
 
+import time
 import zlib
 from concurrent.futures import Future
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 
 from pipeline.engine.intake import Intake
+from pipeline.engine.job import Job
 from pipeline.engine.request import Options, Request
 from pipeline.engine.scheduler import Scheduler
 from pipeline.tokenizer.vocabulary import Vocabulary
@@ -40,6 +42,15 @@ def noise(tokens):
     return np.random.default_rng(zlib.crc32(np.array(tokens).tobytes())).normal(0, 2, ROWS)
 
 
+def endless(tokens):
+    return noise(tokens) - 100 * (np.arange(ROWS) == EOS)
+
+
+def slow_and_endless(tokens):
+    time.sleep(0.0005)
+    return endless(tokens)
+
+
 class Bench:
     def __init__(self, tokenizer, logits_after=noise, max_batch=64, slots=100_000, context=600):
         self.vocabulary = Vocabulary(tokenizer, ROWS, [EOS])
@@ -47,16 +58,16 @@ class Bench:
         self.intake = Intake(tokenizer, self.vocabulary, context, EOS)
         self.scheduler = Scheduler(self.model, max_batch, prefill_tokens=64)
 
-    def add(self, prompt, **fields):
+    def add(self, prompt, watch=None, **fields):
         request = prompt if isinstance(prompt, Request) else Request(prompt, Options.parse(fields))
         future = Future()
-        self.scheduler.add(self.intake(request), future)
+        self.scheduler.add(Job(self.intake(request), future, watch))
         return future
 
     def drain(self):
         while not self.scheduler.idle:
             self.scheduler.step()
-        assert self.scheduler.free_slots == self.model.slot_count
+        assert self.scheduler.load.cache_used == 0
 
     def run(self, prompt, **fields):
         future = self.add(prompt, **fields)

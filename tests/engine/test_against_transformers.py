@@ -24,7 +24,9 @@ class Pair:
     def __init__(self, model, tokenizer, **settings):
         self.model, self.tokenizer = model, tokenizer
         settings = EngineSettings(**{"device": "cpu", "cache_gb": 0.5, **settings})
-        ours = copy.deepcopy(model).to(getattr(torch, settings.resolved(gpu=True).dtype))
+        ours = copy.deepcopy(model).to(
+            getattr(torch, settings.resolved(gpu=True).dtype.replace("int8", "float32"))
+        )
         self.engine = build_engine(ours, tokenizer, settings)
 
     def submit(self, prompt, **fields):
@@ -58,6 +60,22 @@ class Pair:
         theirs = torch.cat([expected.gather(1, ids[1:, None]), expected.topk(3).values], 1)
         return (ours - theirs).abs().max()
 
+    def sharing_error(self, start):
+        """The same over samples and beams whose prompts all have this start."""
+        kinds = {"a": {"n": 19}, "b = 1\n" * 20: {"n": 3}, "c": {"n": 2, "num_beams": 4}, "d": {}}
+        fields = {"max_tokens": 6, "seed": 0, "logprobs": 0}
+        futures = [self.submit(start + end, **fields, **kind) for end, kind in kinds.items()]
+        errors = []
+        for result in (future.result() for future in futures):
+            for sample in result.samples:
+                ids = torch.tensor(self.tokenizer(result.prompt).input_ids + list(sample.tokens))
+                with torch.no_grad():
+                    expected = self.model(ids[None]).logits[0, :-1].log_softmax(-1)
+                theirs = expected.gather(1, ids[1:, None])[-len(sample.tokens) :, 0]
+                errors += (theirs - torch.tensor([e.logprob for e in sample.logprobs])).abs()
+        assert self.engine.load.reused_tokens > 0
+        return max(errors)
+
 
 @pytest.fixture(scope="module")
 def hf_tokenizer(tokenizer_dir):
@@ -89,6 +107,10 @@ def test_greedy_tokens_are_equal_alone_and_in_a_mixed_batch(pair, prompts):
         futures.append(pair.submit(prompt, temperature=0, max_tokens=24))
     assert [result.samples[0].tokens for result in alone] == expected
     assert [future.result().samples[0].tokens for future in futures] == expected
+
+
+def test_samples_that_share_a_cached_prompt_have_the_right_probabilities(pair, prompts):
+    assert pair.sharing_error(prompts[3]) < 1e-3
 
 
 @pytest.mark.parametrize("beams", [2, 5])
@@ -135,12 +157,13 @@ def test_variants_of_each_architecture(hf_tokenizer, prompts, arch, changes):
 def test_the_plain_kernels_that_a_gpu_uses_give_the_same_tokens(
     hf_tokenizer, prompts, monkeypatch, arch
 ):
-    monkeypatch.setattr(attention, "InPlaceDecode", attention.GatheredDecode)
+    monkeypatch.setattr(attention, "reads_in_place", lambda keys: False)
     monkeypatch.setattr(linear, "can_pack", lambda dtype: False)
     pair = Pair(small_model(arch), hf_tokenizer)
     with pair.engine:
         futures = [pair.submit(prompt, temperature=0, max_tokens=12) for prompt in prompts]
         found = [future.result().samples[0].tokens for future in futures]
+        assert pair.sharing_error(prompts[3]) < 1e-3
     assert found == [pair.generate(prompt, 12) for prompt in prompts]
 
 
@@ -150,6 +173,8 @@ def test_the_plain_kernels_that_a_gpu_uses_give_the_same_tokens(
     [
         ("cpu", "float16", 0.2),
         ("cpu", "bfloat16", 1.5),
+        ("cpu", "int8", 1.5),
+        pytest.param("cuda", "bfloat16", 1.5, marks=needs_gpu),
         pytest.param("cuda", "float32", 0.01, marks=needs_gpu),
         pytest.param("cuda", "auto", 0.2, marks=needs_gpu),
     ],
@@ -159,6 +184,7 @@ def test_other_types_and_devices_stay_close(hf_tokenizer, prompts, arch, device,
     with pair.engine:
         beside = pair.submit("x", num_beams=3, force_words=["def"], max_tokens=8)
         assert pair.logprob_error(prompts[2]) < bound
+        assert device == "cpu" or pair.sharing_error(prompts[3]) < bound
         assert "def" in beside.result().samples[0].text
 
 
@@ -174,6 +200,21 @@ def test_real_models_write_the_same_text(from_hub, name):
         assert sample.tokens == pair.generate(prompt, 20, num_beams=beams)
         ids = pair.tokenizer(prompt).input_ids + list(sample.tokens)
         assert prompt + sample.text == pair.tokenizer.backend_tokenizer.decode(ids)
+
+
+def test_code_in_a_models_folder_is_not_run(model_dirs, tmp_path):
+    folder = shutil.copytree(model_dirs["codegen"], tmp_path / "model")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    classes = {
+        "AutoConfig": "own.A",
+        "AutoModelForCausalLM": "own.B",
+        "AutoTokenizer": [None, "own.C"],
+    }
+    for path in (folder / "config.json", folder / "tokenizer_config.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"auto_map": classes}))
+    with load_engine(EngineSettings(model=str(folder))) as engine:
+        assert engine.submit(Request("x", Options(max_tokens=1))).result().samples[0].tokens
+    assert not (tmp_path / "ran").exists()
 
 
 def damage_weights(folder):

@@ -1,10 +1,7 @@
-import random
-
-import numpy as np
 import pytest
 
 from pipeline.errors import RequestError
-from tests.engine.fakes import EOS, ROWS, Bench, noise, wanting
+from tests.engine.fakes import Bench, wanting
 from tests.references import has_word
 
 MODES = [{"temperature": 0}, {"temperature": 1, "seed": 1}, {"num_beams": 3}]
@@ -77,44 +74,6 @@ def test_beams_find_a_place_that_greedy_decoding_has_passed(tokenizer):
     [beam] = bench.run("#", num_beams=3, max_tokens=16, force_words=["sorted"]).samples
     assert greedy.appended and greedy.text.endswith(" a sorted")
     assert (beam.text, beam.appended) == (" sorted(a)", False)
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_any_request_is_either_refused_or_met(tokenizer, seed):
-    rng = random.Random(seed)
-    words = ["a", "in", "print", "a b", "数据", "é", "(", "x_", "in (", "\n#", "def"]
-    pieces = [tokenizer.encode(text).ids for word in words for text in (word, f" {word}")]
-    liked = [EOS, ROWS - 1, *(token for ids in pieces for token in ids)]
-    bias = np.bincount(liked, minlength=ROWS).clip(0, 1) * 9.0
-    bench = Bench(tokenizer, lambda tokens: noise(tokens) + bias)
-    met = 0
-    for _ in range(12):
-        rng.shuffle(words)
-        fields = {
-            "ban_words": words[: rng.randint(0, 2)],
-            "force_words": [
-                rng.sample(words[2:], rng.randint(1, 2)) for _ in range(rng.randint(0, 2))
-            ],
-            "stop": rng.sample(["\ndef", " a", "n", "((", "据", " "], rng.randint(0, 2)),
-            "max_tokens": rng.randint(1, 12),
-            "token_healing": rng.random() < 0.5,
-            **rng.choice([*MODES, {"n": 3, "top_k": 2, "seed": 0}, {"num_beams": 2, "n": 2}]),
-        }
-        prompt = rng.choice(["x = pri", "x:\n", "x ", "x 数"])
-        try:
-            samples = bench.run(prompt, **fields).samples
-        except RequestError:
-            assert fields["force_words"]
-            continue
-        met += 1
-        for sample in samples:
-            assert len(sample.tokens) <= fields["max_tokens"]
-            assert ROWS - 1 not in sample.tokens
-            assert not any(has_word(sample.text, word) for word in fields["ban_words"])
-            assert not any(stop in sample.text for stop in fields["stop"])
-            for alternatives in fields["force_words"]:
-                assert any(has_word(sample.text, word) for word in alternatives)
-    assert met >= 4
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,14 @@ def test_a_row_draws_the_same_alone_as_among_rows_of_other_settings():
         assert draw(logits[row, None], [options[row]], [np.random.default_rng(row)]) == [token]
 
 
+def test_dropping_the_tokens_outside_top_k_changes_no_draw(monkeypatch):
+    logits = torch.randn(100, 3000, generator=torch.Generator().manual_seed(0))
+    options = [Options(top_k=1 + row, top_p=0.7 if row % 2 else 1) for row in range(100)]
+    few = draw(logits, options, [np.random.default_rng(row) for row in range(100)])
+    monkeypatch.setattr("pipeline.engine.drawing._FEW", 0)
+    assert few == draw(logits, options, [np.random.default_rng(row) for row in range(100)])
+
+
 def test_rounding_noise_in_a_flat_distribution_changes_no_draw():
     logits = torch.randn(200, 50_000, generator=torch.Generator().manual_seed(0))
     drawn = [

@@ -5,12 +5,9 @@ import pytest
 
 from pipeline.engine.engine import Engine
 from pipeline.engine.request import Options, Request
+from pipeline.engine.scheduler import Scheduler
 from pipeline.errors import EngineStoppedError, InputError, RequestError
-from tests.engine.fakes import EOS, ROWS, Bench, noise
-
-
-def endless(tokens):
-    return noise(tokens) - 100 * (np.arange(ROWS) == EOS)
+from tests.engine.fakes import Bench, endless, noise
 
 
 def mixed_requests():
@@ -81,6 +78,65 @@ def test_a_long_prompt_does_not_stall_the_running_sequences(tokenizer):
     for _ in range(3):
         bench.scheduler.step()
     assert short.done() and not long.done()
+
+
+def run_tokens(bench):
+    return sum(len(chunk.tokens) for step in bench.model.steps for chunk in step)
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_requests_that_start_alike_run_that_start_once(tokenizer, together):
+    prompts = ["a\n" * 80 + f"x = {n}" for n in range(6)]
+    bench, futures = Bench(tokenizer), []
+    for prompt in prompts:
+        futures.append(bench.add(prompt, seed=0, max_tokens=1))
+        if not together:
+            bench.drain()
+    bench.drain()
+    assert bench.scheduler.load.reused_tokens == 5 * 160
+    assert run_tokens(bench) == bench.scheduler.load.prompt_tokens - 5 * 160
+    assert [f.result() for f in futures] == [
+        Bench(tokenizer).run(p, seed=0, max_tokens=1) for p in prompts
+    ]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_tight_cache_with_shared_starts_and_cancellations_changes_no_result(tokenizer, seed):
+    rng = random.Random(seed)
+    bench = Bench(tokenizer, max_batch=rng.choice([3, 16]), slots=rng.choice([260, 500, 1500]))
+    submitted = []
+    for _ in range(40):
+        prompt = "".join(rng.choice(["a\n", "b\n"]) * 12 for _ in range(rng.randint(1, 7)))
+        kind = rng.choice([{}, {"n": 9}, {"num_beams": 3}, {"prompt_logprobs": True}])
+        fields = {"seed": 0, "max_tokens": rng.randint(0, 12), **kind}
+        submitted.append((bench.add(prompt, **fields), prompt, fields))
+        for _ in range(rng.randint(0, 4)):
+            bench.scheduler.step()
+        if rng.random() < 0.4:
+            rng.choice(submitted[-3:])[0].cancel()
+    bench.drain()
+    assert bench.scheduler.load.reused_tokens > 0
+    solo = Bench(tokenizer, slots=300)
+    for future, prompt, fields in submitted:
+        solo.scheduler = Scheduler(solo.model, 64, prefill_tokens=64)
+        assert future.cancelled() or future.result() == solo.run(prompt, **fields)
+
+
+def test_a_request_with_many_samples_lets_a_later_one_in(tokenizer):
+    bench = Bench(tokenizer, endless, max_batch=8)
+    many = bench.add("x", n=200, max_tokens=5)
+    bench.scheduler.step()
+    assert (bench.scheduler.load.batch, bench.scheduler.load.queue) == (8, 192)
+    later = bench.add("y", max_tokens=5)
+    for _ in range(10):
+        bench.scheduler.step()
+    assert later.done() and not many.done()
+
+
+def test_token_ids_give_the_samples_of_their_text(tokenizer):
+    bench, options = Bench(tokenizer), Options(seed=0, n=2, max_tokens=9, token_healing=True)
+    ids = tuple(tokenizer.encode("é = ret").ids)
+    assert bench.run(Request(ids, options)) == bench.run(Request("é = ret", options))
 
 
 def test_cancelled_requests_stop_whether_running_or_waiting(tokenizer):

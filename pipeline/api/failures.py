@@ -1,0 +1,44 @@
+"""Errors in OpenAI's shape."""
+
+import json
+import re
+from typing import Any
+
+import fastapi
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from pipeline.errors import EngineStoppedError, InputError, RequestError
+
+EXPECTED = (HTTPException, InputError, ClientDisconnect)
+RETRY_AFTER_SECONDS = 5
+
+_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
+
+
+def describe(error: Exception) -> tuple[int, dict[str, Any]]:
+    """The status and the body."""
+    message = str(error)
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif isinstance(error, RequestError | ClientDisconnect):
+        status = 400
+    else:
+        status = 503 if isinstance(error, EngineStoppedError) else 500
+    field = re.match(r"`(\w+)`", message)
+    fields = {
+        "message": message,
+        "type": "invalid_request_error" if status < 500 else "server_error",
+        "param": field[1] if field else None,
+        "code": _CODES.get(status),
+    }
+    return status, {"error": fields}
+
+
+async def respond(http: fastapi.Request, error: Exception) -> fastapi.Response:
+    status, body = describe(error)
+    headers = dict(getattr(error, "headers", None) or {})
+    if status in (429, 503):
+        headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
+    # json.dumps escapes a lone surrogate that a message quotes, where JSONResponse would fail.
+    return fastapi.Response(json.dumps(body), status, headers, "application/json")
