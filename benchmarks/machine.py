@@ -1,8 +1,9 @@
-"""The line that says where a figure was measured."""
+"""The machine that a figure is measured on."""
 
 import os
 import platform
 import re
+import socket
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,3 +14,8 @@ def describe_machine(*packages: str) -> str:
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
     cpu = match[1] if match else platform.machine()
     return f"{os.cpu_count()} x {cpu}; Python {platform.python_version()}, {versions}"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])

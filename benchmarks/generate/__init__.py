@@ -1,0 +1,1 @@
+"""Generation against its peers. `python -m benchmarks.generate --help` says how to run it."""
