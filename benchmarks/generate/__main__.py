@@ -122,7 +122,7 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model")
-        save_model(model, flags.tokenizer, flags.layers)
+        save_model(model, flags.tokenizer, n_layer=flags.layers)
         tasks = spread(read_tasks(flags.tasks, model), flags.every)
         work = Work(model, tasks, flags.device, flags.threads, "float16" if cuda else "float32")
         device = torch.cuda.get_device_name() if cuda else f"{flags.threads} threads"

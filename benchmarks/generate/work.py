@@ -54,10 +54,10 @@ class Work:
         return [tasks[first : first + step] for first in range(0, len(tasks), step)]
 
 
-def save_model(folder: Path, tokenizer: str, layers: int) -> None:
+def save_model(folder: Path, tokenizer: str, **changes: int) -> None:
     """CodeGen-350M's shape with random weights, which never write an EOS."""
     torch.manual_seed(0)
-    shape = SHAPE | {"n_layer": layers, "bos_token_id": EOS, "eos_token_id": EOS}
+    shape = SHAPE | changes | {"bos_token_id": EOS, "eos_token_id": EOS}
     model = transformers.CodeGenForCausalLM(transformers.CodeGenConfig(**shape))
     with torch.no_grad():
         model.lm_head.bias[EOS:] = -100

@@ -45,6 +45,7 @@ class Matcher:
         self._by_first_byte: dict[int, list[int]] = defaultdict(list)
         for index, text in enumerate(self.encoded):
             self._by_first_byte[text[0]].append(index)
+        self._alike = _alike_bytes(set(b"".join(self.encoded)))
 
         self.states: list[State] = []
         self._numbers: dict[State, int] = {}
@@ -59,6 +60,10 @@ class Matcher:
             state = self._learn(state, byte) if known == _UNKNOWN else known
         return state
 
+    def forgetting(self, state: int) -> int:
+        """The state of the same text's end, as if nothing had matched before it."""
+        return self._number(self.states[state]._replace(counts=(0,) * len(self._wanted)))
+
     def after_each(self, state: int, vocabulary: Vocabulary, skip: int) -> NDArray[np.int32]:
         """The state after each token, whose first `skip` bytes are passed over."""
         states = np.full(vocabulary.size, state, np.int32)
@@ -67,7 +72,8 @@ class Matcher:
             after = self._table.take(cells)
             if len(unknown := cells[after == _UNKNOWN]):
                 for cell in np.unique(unknown).tolist():
-                    self._learn(*divmod(cell, 256))
+                    if self._table.item(cell) == _UNKNOWN:
+                        self._learn(*divmod(cell, 256))
                 after = self._table.take(cells)
             states[: len(column)] = after
         by_token = np.empty_like(states)
@@ -76,7 +82,7 @@ class Matcher:
 
     def _learn(self, state: int, byte: int) -> int:
         after = self._number(self._step(self.states[state], byte))
-        self._table[state, byte] = after
+        self._table[state, self._alike[byte]] = after
         return after
 
     def _step(self, state: State, byte: int) -> State:
@@ -97,8 +103,8 @@ class Matcher:
                 else:
                     matched.append(index)
 
-        counts = self._count(state.counts, matched)
-        met = self._met(counts)
+        counts = self._count(state.counts, matched) if matched else state.counts
+        met = self._met(counts) if partials else 0
         pending = undecoded[used:]
         if pending:
             last = _OTHER  # Only read if the character is never finished.
@@ -129,6 +135,19 @@ class Matcher:
         self.met[number] = self._met(state.counts)
         self.met_at_end[number] = self._met(self._count(state.counts, whole))
         return number
+
+
+def _alike_bytes(in_patterns: set[int]) -> list[int | NDArray[np.intp]]:
+    """For each byte, those that always lead to the same state, so that one step teaches all."""
+    alike: list[int | NDArray[np.intp]] = list(range(256))
+    plain = set(range(128)) - in_patterns - {ord("\n")}
+    for is_word in (False, True):
+        kind = np.array(
+            [byte for byte in plain if is_word_character(chr(byte)) == is_word], np.intp
+        )
+        for byte in kind.tolist():
+            alike[byte] = kind
+    return alike
 
 
 def _may_start(pattern: Pattern, last: int) -> bool:

@@ -5,12 +5,20 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from pipeline.engine.patterns import Pattern
 from pipeline.errors import RequestError, explain
 
 MAX_PATTERN_CHARS = 200
+MAX_FORCED_CHARS = 400  # Over all the words. Their automaton is built while the batch waits.
 
 FinishReason = Literal["stop", "length"]
 
@@ -71,6 +79,13 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         if isinstance(entries := fields.get("force_words"), list | tuple):
             fields["force_words"] = [[e] if isinstance(e, str) else e for e in entries]
         return fields
+
+    @field_validator("force_words")
+    @classmethod
+    def _few_enough(cls, entries: tuple[tuple[str, ...], ...]) -> tuple[tuple[str, ...], ...]:
+        if (total := sum(len(word) for entry in entries for word in entry)) > MAX_FORCED_CHARS:
+            raise ValueError(f"together they may have {MAX_FORCED_CHARS} characters, not {total}")
+        return entries
 
     @property
     def sequences(self) -> int:

@@ -43,7 +43,7 @@ class Rules:
         self._bans = Matcher([_words(lists.banned)] if lists.banned else [])
         self._forces = Matcher([_words(alternatives) for alternatives in lists.forced])
         self._stops = Matcher([[stop] for stop in lists.stops])
-        self._needs = np.empty(0, np.int16)
+        self._needs = lru_cache(_CACHED_TAILS)(self._need_by_group)
         self._blocked = lru_cache(_CACHED_MASKS)(self._find_blocked)
         self._gains = lru_cache(_CACHED_MASKS)(self._find_gains)
         self._spell = lru_cache(_CACHED_TAILS)(vocabulary.fewest_tokens)
@@ -82,7 +82,7 @@ class Rules:
 
     def need(self, place: Place) -> int:
         """About how many more tokens the forced words take. 0 if all of them are there."""
-        return int(self._all_needs()[place.force])
+        return sum(self._needs(place.force).values())
 
     def blocked(self, place: Place) -> NDArray[np.bool_]:
         """The tokens that must not come next."""
@@ -103,7 +103,9 @@ class Rules:
 
         blocked = vocabulary.missing | (met_after_each(self._bans, place.ban) != 0)
         if forcing and self.lists.stops:
-            too_soon = met_after_each(self._forces, place.force) != self._forces.all_groups
+            forces = self._forces
+            met = forces.met[place.force] | met_after_each(forces, forces.forgetting(place.force))
+            too_soon = met != forces.all_groups
             blocked |= too_soon & (met_after_each(self._stops, place.stop) != 0)
         may_end = self.may_end(place) if forcing else not self._bans.met_at_end[place.ban]
         blocked[list(vocabulary.end_ids)] = not may_end
@@ -112,15 +114,15 @@ class Rules:
         return np.asarray(blocked)
 
     def _find_gains(self, force: int, skip: int) -> NDArray[np.int8]:
-        after = self._forces.after_each(force, self.vocabulary, skip)
-        needs = self._all_needs()
-        return np.asarray(np.sign(needs[force] - needs[after]), np.int8)
-
-    def _all_needs(self) -> NDArray[np.int16]:
-        if new := range(len(self._needs), len(self._forces.states)):
-            needs = [sum(self._need_by_group(force).values()) for force in new]
-            self._needs = np.concatenate([self._needs, np.array(needs, np.int16)])
-        return self._needs
+        # From a state with no matches, or each subset of the words would need states of its own.
+        forces, met = self._forces, int(self._forces.met[force])
+        after = forces.after_each(forces.forgetting(force), self.vocabulary, skip)
+        signs = np.zeros(after.max() + 1, np.int8)
+        now = sum(self._needs(force).values())
+        for state in np.flatnonzero(np.bincount(after)).tolist():
+            then = sum(need for group, need in self._needs(state).items() if not met >> group & 1)
+            signs[state] = (now > then) - (now < then)
+        return signs[after]
 
     def _need_by_group(self, force: int) -> dict[int, int]:
         needs: dict[int, int] = {}
@@ -146,7 +148,7 @@ class Rules:
             met = int(self._forces.met_at_end[here.force])
             endings = self._endings(here.force, _SEPARATORS)
             # The longest group first: it may hold a shorter one.
-            needs = self._need_by_group(here.force)
+            needs = self._needs(here.force)
             group = max(needs, key=needs.__getitem__, default=None)
             choices = [ending for g, ending in endings if g == group] if endings else _SPOILERS
             wanted = met if group is None else met | 1 << group

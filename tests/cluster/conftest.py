@@ -1,7 +1,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -10,7 +9,9 @@ from pathlib import Path
 
 import httpx
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.machine import free_port
 from pipeline.cluster.connection import quiet_environment
 from tests.waiting import wait_until
 
@@ -19,21 +20,18 @@ RAY = Path(sys.executable).with_name("ray")
 TIMEOUT_S = 300
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 class Cluster:
     """A `ray start` of our own. Commands find it as they would on a laptop, with no address."""
 
     def __init__(self, folder):
         self.dashboard = f"http://127.0.0.1:{free_port()}"
+        self.metrics_port = free_port()
         path = f"{RAY.parent}{os.pathsep}{os.environ['PATH']}"
         self.env = (
             os.environ | quiet_environment(folder) | {"RAY_TMPDIR": str(folder), "PATH": path}
         )
 
+        self.env["RAY_metrics_report_interval_ms"] = "2000"
         self.env["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"] = "0"
 
     @contextmanager
@@ -69,9 +67,19 @@ class Cluster:
             log, _ = process.communicate(timeout=TIMEOUT_S)
         return process.returncode, log
 
-    def get(self, route):
+    def get(self, route, base=None):
         headers = {"Authorization": f"Bearer {self.env['RAY_AUTH_TOKEN']}"}
-        return httpx.get(self.dashboard + route, headers=headers, trust_env=False, timeout=60)
+        return httpx.get(
+            (base or self.dashboard) + route, headers=headers, trust_env=False, timeout=60
+        )
+
+    def metrics(self):
+        """What Prometheus would read: each metric's largest value."""
+        page = self.get("/metrics", f"http://127.0.0.1:{self.metrics_port}").text
+        samples = [
+            sample for each in text_string_to_metric_families(page) for sample in each.samples
+        ]
+        return {s.name: s.value for s in sorted(samples, key=lambda sample: sample.value)}
 
     def actor_pids(self, name):
         actors = self.get("/api/v0/actors?limit=1000").json()["data"]["result"]["result"]
@@ -97,6 +105,7 @@ def ray_head(cpus):
             "dashboard-port": cluster.dashboard.rpartition(":")[2],
             "dashboard-agent-listen-port": free_port(),
             "ray-client-server-port": free_port(),
+            "metrics-export-port": cluster.metrics_port,
             "min-worker-port": 0,
             "max-worker-port": 0,
         }

@@ -7,6 +7,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import openai
 import pytest
 
 from tests.references import endpoint_faults, read_jsonl, write_jsonl
@@ -58,14 +59,18 @@ def test_a_killed_driver_then_a_killed_replica_lose_nothing(cluster, job, expect
 
 
 def test_serve_answers_http_and_generate_until_it_is_stopped(
-    cluster, job, expected, model_dirs, port, tmp_path
+    cluster, job, expected, model_dirs, port, tmp_path, monkeypatch
 ):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     model = ["--model", model_dirs["codegen"]]
-    with cluster.start("serve", *model, "--port", port) as server:
+    guards = ["--api-key", "sesame", "--max-batch", 8, "--max-queue", 99]
+    with cluster.start("serve", *model, "--port", port, *guards) as server:
         summary = json.loads(server.stdout.readline() or pytest.fail(server.stderr.read()))
         assert (summary["url"], summary["cpus_per_replica"]) == (f"http://127.0.0.1:{port}", 2)
         client = httpx.Client(base_url=summary["url"], timeout=120, trust_env=False)
         assert client.get("/health").json()["status"] == "ok"
+        assert client.get("/v1/models").status_code == 401 and "sesame" not in str(summary)
+        client.headers["Authorization"] = "Bearer sesame"
 
         fields = {"n": 2, "max_tokens": 60, "top_p": 0.9, "seed": 0}
         fields |= {"ban_words": ["a"], "force_words": ["def"]}
@@ -77,10 +82,25 @@ def test_serve_answers_http_and_generate_until_it_is_stopped(
         texts = [choice["text"] for reply in replies[2:] for choice in reply.json()["choices"]]
         assert texts == [json.loads(line)["completion"] for line in expected.splitlines()[:14]]
 
-        # This would hold the batch for hours if it went on without its client.
+        with openai.OpenAI(base_url=f"{summary['url']}/v1", api_key="sesame") as api:
+            stream = api.completions.create(model="", prompt="", stream=True, extra_body=good[0])
+            parts = [choice for chunk in stream for choice in chunk.choices]
+        assert "".join(part.text for part in parts if part.index == 1) == texts[1]
+
+        # This would keep the queue full for hours if it went on without its client.
+        endless = {"prompt": "x", "n": 1024, "max_tokens": 2000, "force_words": ["qzq"]}
+        with client.stream("POST", "/v1/completions", json=endless | {"stream": True}):
+            refused = client.post("/v1/completions", json=good[0])
+            assert (refused.status_code, refused.headers["Retry-After"]) == (429, "5")
+            wait_until(lambda: cluster.metrics().get("ray_codemill_queue_length", 0) > 900)
+            metrics = cluster.metrics()
+        assert metrics["ray_codemill_batch_size"] in range(1, 9)
+        assert 0 < metrics["ray_codemill_kv_cache_use"] <= 1
+        assert metrics["ray_codemill_tokens_per_second"] > 0
+        wait_until(lambda: client.post("/v1/completions", json=good[0]).is_success)
         with pytest.raises(httpx.ReadTimeout):
-            endless = {"prompt": "x", "n": 1024, "max_tokens": 2000, "force_words": ["qzq"]}
             client.post("/v1/completions", json=endless, timeout=1)
+        wait_until(lambda: client.post("/v1/completions", json=good[0]).is_success)
         text = client.post("/", json={"inputs": "# Print x\n", "parameters": True}).json()
         assert endpoint_faults("# Print x\n", True, text) == []
 

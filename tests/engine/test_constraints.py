@@ -1,5 +1,8 @@
+import keyword
+
 import pytest
 
+from pipeline.engine.request import Options, Request
 from pipeline.errors import RequestError
 from tests.engine.fakes import Bench, wanting
 from tests.references import has_word
@@ -84,6 +87,7 @@ def test_beams_find_a_place_that_greedy_decoding_has_passed(tokenizer):
         ({"force_words": ["undefined"], "stop": ["def"]}, "holds the stop 'def'"),
         ({"force_words": ["qzqzqz"], "max_tokens": 2}, "need 6 tokens, and `max_tokens` is 2"),
         ({"num_beams": 2, "n": 3}, "`n` is 3"),
+        ({"force_words": [["a" * 200, "b" * 200], "c"]}, "may have 400 characters, not 401"),
         ({"ban_words": [""]}, "`ban_words`: each needs 1 to 200"),
         ({"ban_words": ["\ud800"]}, "`ban_words`"),
         ({"temperature": float("nan")}, "`temperature`"),
@@ -95,6 +99,14 @@ def test_a_request_that_cannot_be_met_is_refused_before_it_runs(tokenizer, field
     with pytest.raises(RequestError, match=message):
         bench.add("x", **fields)
     assert bench.scheduler.idle
+
+
+def test_many_forced_words_do_not_make_states_for_each_subset_of_them(tokenizer):
+    words = [word for word in keyword.kwlist if len(word) < 6][:16]
+    bench = Bench(tokenizer)
+    result = bench.run("x", n=16, seed=0, max_tokens=60, force_words=words)
+    assert all(has_word(sample.text, word) for sample in result.samples for word in words)
+    assert bench.intake(Request("x", Options(force_words=words))).start.rules.states < 20_000
 
 
 def test_one_usable_alternative_is_enough(tokenizer):

@@ -53,7 +53,7 @@ def sentence_piece(texts, size):
     return tokenizer
 
 
-def random_fields(rng, words):
+def random_lists(rng, words):
     rng.shuffle(words)
     return {
         "ban_words": words[: rng.randint(0, 3)],
@@ -62,6 +62,11 @@ def random_fields(rng, words):
             (rng.choice(LETTERS) + word)[: rng.randint(1, 4)]
             for word in rng.sample(words, rng.randint(0, 2))
         ],
+    }
+
+
+def random_settings(rng):
+    return {
         "max_tokens": rng.randint(1, 14),
         "token_healing": rng.random() < 0.4,
         "seed": rng.randrange(1000),
@@ -87,8 +92,8 @@ def test_any_request_is_refused_or_met_and_streams_its_own_text(seed):
     made, refused = 0, 0
     while made < GENERATIONS / TOKENIZERS:
         requests = []
-        for _ in range(25):
-            fields, shown = random_fields(rng, words), defaultdict(list)
+        for lists in [random_lists(rng, words) for _ in range(5)] * 5:
+            fields, shown = lists | random_settings(rng), defaultdict(list)
             prompt = "a" + rng.choice(texts)[: rng.randint(0, 6)]
             try:
                 future = bench.add(
