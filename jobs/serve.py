@@ -1,10 +1,12 @@
 """Serve a model over HTTP on Ray Serve, until Ctrl-C or SIGTERM."""
 
+import json
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from jobs.command import Summary, run_command, table
@@ -12,6 +14,7 @@ from jobs.flags import Flags
 from pipeline.cluster.capacity import ReplicaSettings
 from pipeline.cluster.serve import KEY_VARIABLE, ServeSettings, serving, watch
 from pipeline.engine.settings import EngineSettings
+from pipeline.errors import UsageError
 
 
 def describe(summary: Summary) -> str:
@@ -26,10 +29,21 @@ def describe(summary: Summary) -> str:
     return table(rows)
 
 
+def _read_key(path: object) -> str | None:
+    if path is None:
+        return os.environ.get(KEY_VARIABLE)
+    try:
+        raw = Path(str(path)).expanduser().read_bytes()
+    except OSError as error:
+        raise UsageError(f"--api-key-file {path}: {error.strerror}") from None
+    return raw.decode(json.detect_encoding(raw), "replace").strip()
+
+
 def main(argv: Sequence[str]) -> int:
     flags = Flags("serve", __doc__)
     flags.add_fields(EngineSettings)
-    flags.add_fields(ServeSettings, names={"engine": None, "scaling": None})
+    flags.add_fields(ServeSettings, names={"engine": None, "scaling": None, "api_key": None})
+    flags.add("--api-key-file", help=f"require the bearer token in this file, or in {KEY_VARIABLE}")
     flags.add_fields(ReplicaSettings)
     flags.add_address()
 
@@ -40,7 +54,7 @@ def main(argv: Sequence[str]) -> int:
                 flags.build(EngineSettings, values),
                 flags.build(ReplicaSettings, values),
             )
-            given = {"api_key": os.environ.get(KEY_VARIABLE)} | values
+            given = values | {"api_key": _read_key(values.get("api_key_file"))}
             settings = flags.build(ServeSettings, given, engine=engine, scaling=scaling)
             summary = stack.enter_context(serving(settings, values.get("address")))
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # In place of Ray's.

@@ -18,7 +18,6 @@ from statistics import mean
 from typing import NamedTuple, TypeVar
 
 import torch
-import transformers
 
 from benchmarks.generate import ours, peers
 from benchmarks.generate.step import step_table
@@ -119,7 +118,6 @@ def main() -> None:
     cuda = flags.device == "cuda"
     parts = flags.only or (_GPU_PARTS if cuda else _CPU_PARTS)
 
-    transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model")
         save_model(model, flags.tokenizer, n_layer=flags.layers)

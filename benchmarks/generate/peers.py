@@ -12,6 +12,7 @@ from benchmarks.generate.work import BANNED, EOS, MOST_TOKENS, SAMPLING, Task, W
 
 class _Transformers:
     def __init__(self, work: Work) -> None:
+        transformers.logging.disable_progress_bar()
         self._work = work
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(
             work.model, padding_side="left"

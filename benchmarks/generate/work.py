@@ -56,6 +56,7 @@ class Work:
 
 def save_model(folder: Path, tokenizer: str, **changes: int) -> None:
     """CodeGen-350M's shape with random weights, which never write an EOS."""
+    transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     shape = SHAPE | changes | {"bos_token_id": EOS, "eos_token_id": EOS}
     model = transformers.CodeGenForCausalLM(transformers.CodeGenConfig(**shape))

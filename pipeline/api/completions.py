@@ -11,7 +11,8 @@ from pydantic import BaseModel, ValidationError
 from pipeline.engine.request import Options, Request, Result, TokenLogprob
 from pipeline.errors import RequestError, explain
 
-MAX_CHOICES = 1024
+MAX_SEQUENCES = 1024
+MAX_ECHOED = 16_000_000  # Characters, or ids.
 MAX_LOGPROBS = 2_000_000
 
 # Clients send these unasked. At these values they change nothing; any other is refused.
@@ -62,6 +63,8 @@ def read_body(body: Any) -> Completion:
     if delivery.echo and options.logprobs is not None:
         options = options.model_copy(update={"prompt_logprobs": True})
     check_size(prompts, options)
+    if delivery.echo and options.n * sum(map(len, prompts)) > MAX_ECHOED:
+        raise RequestError(f"`echo` would repeat more than {MAX_ECHOED} characters of prompts")
     return Completion(
         [Request(prompt, options) for prompt in prompts],
         echo=bool(delivery.echo),
@@ -84,11 +87,12 @@ def _prompts(given: Any) -> list[str | tuple[int, ...]]:
 
 
 def check_size(prompts: Sequence[str | tuple[int, ...]], options: Options) -> None:
-    if (choices := len(prompts) * options.n) > MAX_CHOICES:
+    if (sequences := len(prompts) * options.sequences) > MAX_SEQUENCES:
         raise RequestError(
-            f"`prompt` and `n` make {choices} choices, and a body may ask for {MAX_CHOICES}"
+            f"`prompt` times `n` or `num_beams` makes {sequences} sequences, and a body may ask "
+            f"for {MAX_SEQUENCES}"
         )
-    tokens = choices * options.max_tokens * (options.logprobs is not None)
+    tokens = len(prompts) * options.n * options.max_tokens * (options.logprobs is not None)
     tokens += options.n * sum(map(len, prompts)) * options.prompt_logprobs
     if (values := tokens * (1 + (options.logprobs or 0))) > MAX_LOGPROBS:
         raise RequestError(
@@ -118,7 +122,9 @@ def choice(
     """Without the sample's first `characters` and `tokens`, which a stream has already sent."""
     sample, before = result.samples[index], result.prompt_logprobs or ()
     # The prompt's offsets count back from here, as a BOS or a cut leaves its start unknown.
-    start = len(result.prompt.encode().removesuffix(result.healed).decode(errors="ignore"))
+    end = result.prompt[-len(result.healed) :] if result.healed else ""
+    start = len(result.prompt) - len(end)
+    start += len(end.encode().removesuffix(result.healed).decode(errors="ignore"))
     logprobs = None
     if sample.logprobs is not None:
         echoed = before if completion.echo else ()

@@ -104,6 +104,7 @@ def deployed(
             "upscale_delay_s": 10,
             "downscale_delay_s": 120,
         },
+        health_check_period_s=2,
         max_constructor_retry_count=2,
         graceful_shutdown_wait_loop_s=0.2,
         logging_config=_LOGGING,

@@ -1,5 +1,6 @@
 """`generate`, through Ray Serve, or in this process when the work is smaller than a Ray's start."""
 
+import asyncio
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from pipeline.storage import fingerprint, local_path
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 4
+_REMOVAL_SECONDS = 10  # Until Serve notices that a replica's engine has died, it sends it requests.
 # A small CPU, in float32. These only decide whether starting a Ray is worth it.
 _FLOPS = 150e9
 _BYTES_PER_SECOND = 15e9
@@ -108,9 +110,11 @@ async def _complete(handle: Any, request: Request) -> Result:
     """Serve sends a request once. It is seeded, so sending it again to a live replica is safe."""
     import ray
 
-    for _ in range(_ATTEMPTS):
+    for attempt in range(_ATTEMPTS):
         try:
             outcome = await handle.complete.remote(request)
+            if isinstance(outcome, EngineStoppedError) and attempt + 1 < _ATTEMPTS:
+                await asyncio.sleep(_REMOVAL_SECONDS)
         except (ray.exceptions.RayError, ray.serve.exceptions.RayServeException) as error:
             outcome = EngineStoppedError(f"a replica failed: {first_line(error)}")
         if isinstance(outcome, Result):

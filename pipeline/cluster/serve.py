@@ -28,9 +28,7 @@ class ServeSettings(BaseModel, frozen=True, extra="forbid"):
     )
     port: int = Field(8000, ge=1, le=65535, description="the port to listen on")
     prefix: str = Field(DEFAULT_PREFIX, description="text before each prompt of `POST /`")
-    api_key: SecretStr | None = Field(
-        None, description=f"require this bearer token; {KEY_VARIABLE} keeps it off the command line"
-    )
+    api_key: SecretStr | None = None  # No flag: Ray records a driver's command line.
     allow_unauthenticated: bool = Field(False, description="listen beyond loopback with no key")
     max_queue: int = Field(
         1024, ge=0, le=65536, description="sequences that may wait in a replica; more get a 429"
@@ -46,7 +44,7 @@ class ServeSettings(BaseModel, frozen=True, extra="forbid"):
         elif not (self.allow_unauthenticated or _is_loopback(self.host)):
             raise ValueError(
                 f"--host {self.host} lets other machines use the model: set {KEY_VARIABLE} or "
-                "--api-key, or pass --allow-unauthenticated"
+                "--api-key-file, or pass --allow-unauthenticated"
             )
         return self
 

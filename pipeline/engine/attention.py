@@ -46,9 +46,11 @@ class BatchAttention:
             rows = slice(start, start + count)
             start += count
             if mask is None:
-                seen = key[:, rows], value[:, rows]
+                seen: tuple[Tensor, ...] = key[:, rows], value[:, rows]
             else:
                 seen = keys.index_select(1, slots), values.index_select(1, slots)
+                if len(query) != len(key):  # No fused CUDA kernel takes a mask and shared heads.
+                    seen = tuple(each.repeat_interleave(len(query) // len(key), 0) for each in seen)
             output = functional.scaled_dot_product_attention(
                 query[None, :, rows],
                 seen[0][None],
@@ -56,7 +58,7 @@ class BatchAttention:
                 attn_mask=mask,
                 is_causal=mask is None,
                 scale=scale,
-                enable_gqa=len(query) != len(key),
+                enable_gqa=len(query) != len(seen[0]),
             )
             outputs.append(output[0])
         return torch.cat([output.transpose(0, 1) for output in outputs]).flatten(1)

@@ -31,42 +31,61 @@ class GroupedDecode:
 
     def __init__(self, sequences: Sequence[Slots], heads: int, keys: Tensor) -> None:
         self._size = min(_GROUP, len(sequences))
-        groups = -(-len(sequences) // self._size)
-        common = np.zeros(groups * self._size, np.int64)  # With the one before, in its group.
-        common[1 : len(sequences)] = _common_starts(_padded(sequences))
-        common[:: self._size] = 0
-        fresh = -common
-        fresh[: len(sequences)] += [len(sequence) for sequence in sequences]
-        ends = fresh.reshape(groups, -1).cumsum(1).ravel()
-        width = -(-ends.max() // _ALIGNMENT) * _ALIGNMENT
+        common = [0, *_common_starts(_padded(sequences)).tolist()]  # With the one before.
+        groups = _group(list(map(len, sequences)), common, self._size)
+        widest = max(sum(len(sequences[row]) - kept for row, kept in group) for group in groups)
+        width = -(-widest // _ALIGNMENT) * _ALIGNMENT
 
         # Padding points at a written slot, because an unwritten one may hold NaN.
-        slots = np.full((groups, width), sequences[0][0])
-        visible = np.zeros((groups * self._size, width), np.bool_)
-        visible[len(sequences) :, 0] = True
-        columns = np.empty(0, np.int64)
-        for row, sequence in enumerate(sequences):
-            own = np.arange(ends[row] - fresh[row], ends[row])
-            slots[row // self._size, own] = sequence[common[row] :]
-            columns = np.concatenate([columns[: common[row]], own])
-            visible[row, columns] = True
-        self._slots = torch.from_numpy(slots).to(keys.device)
-        hidden = ~torch.from_numpy(visible).to(keys.device).view(groups, 1, self._size, width)
+        slots = np.full((len(groups), width), sequences[0][0])
+        visible = np.zeros((len(groups), self._size, width), np.bool_)
+        rows = np.zeros((len(groups), self._size), np.int64)
+        places = []
+        for at, group in enumerate(groups):
+            visible[at, len(group) :, 0] = True
+            columns, used = np.empty(0, np.int64), 0
+            for place, (row, kept) in enumerate(group):
+                own = np.arange(used, used := used + len(sequences[row]) - kept)
+                slots[at, own] = sequences[row][kept:]
+                columns = np.concatenate([columns[:kept], own])
+                visible[at, place, columns] = True
+                rows[at, place] = row
+                places.append(at * self._size + place)
+        self._slots, self._rows, self._places, hidden = (
+            torch.from_numpy(each).to(keys.device)
+            for each in (slots, rows, np.array(places), ~visible)
+        )
         mask = keys.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        self._mask = mask.repeat(1, 1, heads // len(keys), 1)
+        self._mask = mask[:, None].repeat(1, 1, heads // len(keys), 1)
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-        count, groups = query.shape[1], len(self._slots)
-        query = functional.pad(query, (0, 0, 0, groups * self._size - count))
+        groups, size = len(self._slots), query.shape[2]
         # [groups, KV heads, rows, size]: the heads that share a KV head become more rows.
-        grouped = query.unflatten(1, (groups, -1)).transpose(0, 1)
-        grouped = grouped.reshape(groups, len(keys), -1, query.shape[2])
+        grouped = query[:, self._rows].transpose(0, 1).reshape(groups, len(keys), -1, size)
         keys, values = (each[:, self._slots].transpose(0, 1) for each in (keys, values))
         output = functional.scaled_dot_product_attention(
             grouped, keys, values, self._mask, scale=scale
         )
-        output = output.reshape(groups, len(query), self._size, -1)
-        return output.transpose(0, 1).flatten(1, 2)[:, :count]
+        by_head = output.reshape(groups, len(query), self._size, size).transpose(0, 1)
+        return by_head.flatten(1, 2)[:, self._places]
+
+
+def _group(lengths: list[int], common: list[int], size: int) -> list[list[tuple[int, int]]]:
+    """Each group's rows, with the slots that each has in common with the one before it.
+
+    Groups are padded to the widest, so one that would be far above the mean is closed early.
+    """
+    distinct = sum(lengths) - sum(common)
+    most = max(lengths) + distinct * size // len(lengths)
+    groups: list[list[tuple[int, int]]] = []
+    width = 0
+    for row, (length, kept) in enumerate(zip(lengths, common, strict=True)):
+        if not groups or len(groups[-1]) == size or width + length - kept > most:
+            groups.append([])
+            width = kept = 0
+        groups[-1].append((row, kept))
+        width += length - kept
+    return groups
 
 
 class InPlaceDecode:

@@ -158,7 +158,7 @@ def _fault(word: str, lists: WordLists) -> str:
     for banned in lists.banned:
         if word == banned:
             return f"{word!r} is both forced and banned"
-        if Pattern(banned, whole_word=True).find(word) is not None:
+        if banned in word and Pattern(banned, whole_word=True).find(word) is not None:
             return f"the forced word {word!r} holds the banned word {banned!r}"
     for stop in lists.stops:
         if stop.find(word) is not None:

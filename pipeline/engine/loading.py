@@ -10,7 +10,7 @@ from pipeline.engine.engine import Engine
 from pipeline.engine.int8 import Int8Linear
 from pipeline.engine.intake import Intake
 from pipeline.engine.linear import Linear
-from pipeline.engine.memory import free_bytes, keep_freed_memory
+from pipeline.engine.memory import free_bytes, keep_freed_memory, limit_kernel_caches
 from pipeline.engine.scheduler import Scheduler
 from pipeline.engine.settings import EngineSettings
 from pipeline.engine.transformer import Transformer, Weights
@@ -72,6 +72,7 @@ def build_engine(model: Any, tokenizer: Any, settings: EngineSettings) -> Engine
     context = config.max_position_embeddings
     intake = Intake(backend, vocabulary, context, start_id)
 
+    limit_kernel_caches()
     weights = take_weights(
         model.to(settings.device), Int8Linear if settings.dtype == "int8" else Linear
     )

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import os
 import platform
 from contextlib import suppress
 from pathlib import Path
@@ -48,6 +49,13 @@ def reserve(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) ->
     with suppress(OSError):  # The kernel has none.
         pages.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(pages, dtype=dtype).view(shape)
+
+
+def limit_kernel_caches() -> None:
+    """oneDNN keeps a kernel and its workspace for each number of rows: gigabytes, in a server that
+    sees them all. It reads these on first use, and a kernel takes a millisecond to make."""
+    for name in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "48")
 
 
 def keep_freed_memory() -> None:

@@ -39,9 +39,9 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """All of a request but its prompt. The flags of `generate` are derived from these fields."""
 
     n: int = Field(1, ge=1, le=1024, description="samples per prompt")
-    max_tokens: int = Field(128, ge=0, description="the most tokens to generate")
+    max_tokens: int = Field(128, ge=0, le=1 << 24, description="the most tokens to generate")
     temperature: float = Field(1.0, ge=0, le=100, description="0 is greedy")
-    top_p: float = Field(1.0, gt=0, le=1, description="sample from this much probability")
+    top_p: float = Field(1.0, ge=0, le=1, description="sample from this much probability")
     top_k: int = Field(0, ge=-1, description="sample from this many tokens; 0 means all")
     seed: int | None = Field(None, description="makes sampling repeatable")
     num_beams: int = Field(1, ge=1, le=64, description="above 1, beam search replaces sampling")
@@ -73,6 +73,8 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         if not isinstance(given, Mapping):
             return given
         fields = {name: value for name, value in given.items() if value is not None}
+        if fields.get("logprobs") is False:  # It is a switch in OpenAI's chat route.
+            del fields["logprobs"]
         for name in ("stop", "force_words", "ban_words"):
             if isinstance(fields.get(name), str):
                 fields[name] = [fields[name]]

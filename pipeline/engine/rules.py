@@ -3,7 +3,8 @@
 Requests with the same lists share one `Rules`, and so its automata and its masks.
 """
 
-from functools import lru_cache
+import weakref
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,11 +44,12 @@ class Rules:
         self._bans = Matcher([_words(lists.banned)] if lists.banned else [])
         self._forces = Matcher([_words(alternatives) for alternatives in lists.forced])
         self._stops = Matcher([[stop] for stop in lists.stops])
-        self._needs = lru_cache(_CACHED_TAILS)(self._need_by_group)
-        self._blocked = lru_cache(_CACHED_MASKS)(self._find_blocked)
-        self._gains = lru_cache(_CACHED_MASKS)(self._find_gains)
+        weak = weakref.proxy(self)  # With a cycle, the masks would wait for a full collection.
+        self._needs = lru_cache(_CACHED_TAILS)(partial(Rules._need_by_group, weak))
+        self._blocked = lru_cache(_CACHED_MASKS)(partial(Rules._find_blocked, weak))
+        self._gains = lru_cache(_CACHED_MASKS)(partial(Rules._find_gains, weak))
         self._spell = lru_cache(_CACHED_TAILS)(vocabulary.fewest_tokens)
-        self.tail = lru_cache(_CACHED_TAILS)(self._find_tail)
+        self.tail = lru_cache(_CACHED_TAILS)(partial(Rules._find_tail, weak))
 
     @property
     def states(self) -> int:

@@ -19,6 +19,8 @@ from pipeline.engine.sampling import Sampler, advance_samplers
 from pipeline.engine.slots import Lease, SlotPool
 from pipeline.errors import InputError, RequestError
 
+_PROMPT_LOGITS = 512  # Rows in a step. Each is as long as the vocabulary.
+
 
 @dataclass(eq=False)
 class _Running:
@@ -126,14 +128,18 @@ class Scheduler:
         return True
 
     def _may_prefill(self) -> bool:
-        return sum(len(chunk.tokens) for chunk in self._prefills.values()) < self._prefill_tokens
+        chunks = self._prefills.values()
+        tokens, outputs = sum(len(c.tokens) for c in chunks), sum(c.outputs for c in chunks)
+        return tokens < self._prefill_tokens and outputs < _PROMPT_LOGITS
 
     def _plan_prefill(self, job: Job) -> None:
         """Run the next chunk of a prompt in this step, so a long one never stalls the batch."""
         prompt, lease = job.request.prompt, self._admitted[job]
-        end = min(job.prefilled + self._prefill_tokens, len(prompt))
+        every = job.request.options.prompt_logprobs
+        most = min(self._prefill_tokens, _PROMPT_LOGITS) if every else self._prefill_tokens
+        end = min(job.prefilled + most, len(prompt))
         tokens = prompt[job.prefilled : end]
-        outputs = len(tokens) if job.request.options.prompt_logprobs else int(end == len(prompt))
+        outputs = len(tokens) if every else int(end == len(prompt))
         self._prefills[job] = Chunk(tokens, lease.slots[:end], outputs)
         # Even a prompt of this same step can use them: a layer writes all before it reads any.
         self._pool.remember(lease, end)

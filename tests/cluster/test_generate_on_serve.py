@@ -63,7 +63,8 @@ def test_serve_answers_http_and_generate_until_it_is_stopped(
 ):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     model = ["--model", model_dirs["codegen"]]
-    guards = ["--api-key", "sesame", "--max-batch", 8, "--max-queue", 99]
+    (tmp_path / "key").write_text("sesame\r\n", encoding="utf-16")
+    guards = ["--api-key-file", tmp_path / "key", "--max-batch", 8, "--max-queue", 99]
     with cluster.start("serve", *model, "--port", port, *guards) as server:
         summary = json.loads(server.stdout.readline() or pytest.fail(server.stderr.read()))
         assert (summary["url"], summary["cpus_per_replica"]) == (f"http://127.0.0.1:{port}", 2)

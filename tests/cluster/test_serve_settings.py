@@ -21,5 +21,6 @@ def test_loopback_needs_neither(host):
 
 @pytest.mark.parametrize("key", ["", "open sesame", "sésame"])
 def test_a_key_that_no_client_could_send_is_refused_and_not_shown(codemill, tmp_path, key):
-    status, _, messages = codemill("serve", "--api-key", key, "--model", tmp_path)
+    (tmp_path / "key").write_text(key, encoding="utf-8")
+    status, _, messages = codemill("serve", "--api-key-file", tmp_path / "key", "--model", tmp_path)
     assert status == 2 and "must be ASCII" in messages and "same" not in messages

@@ -11,7 +11,7 @@ DRAWS = 6000
 
 @pytest.mark.parametrize(
     ("temperature", "top_k", "top_p"),
-    [(1, 0, 1), (0.5, 0, 0.9), (2, 7, 1), (1.5, 12, 0.6), (1, 0, 0.01), (0.05, 0, 1)],
+    [(1, 0, 1), (0.5, 0, 0.9), (2, 7, 1), (1.5, 12, 0.6), (1, 0, 0.01), (1, 5, 0), (0.05, 0, 1)],
 )
 def test_draws_follow_the_distribution_of_transformers(temperature, top_k, top_p):
     generator = torch.Generator().manual_seed(0)

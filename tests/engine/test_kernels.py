@@ -45,6 +45,12 @@ def test_decode_attention_equals_one_sequence_at_a_time(kind, count, kv_heads):
         torch.testing.assert_close(found[:, row], expected[:, 0])
 
 
+def test_a_few_long_sequences_do_not_pad_every_group():
+    lengths = [2000] * 16 + [20] * 240
+    sequences = np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
+    assert GroupedDecode(sequences, 1, torch.empty(1, 1, 8))._slots.numel() < 3 * sum(lengths)
+
+
 def test_one_sequences_overflow_does_not_reach_its_group():
     cache, qkv = torch.zeros(2, 1, 2, 8).half(), torch.ones(2, 1, 8).half()
     qkv[0] = torch.nan
