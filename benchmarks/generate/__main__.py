@@ -2,13 +2,14 @@
 
 Random weights never stop, so each sample's budget is the length of its task's reference solution.
 Only those tokens count, and the time includes the prompts. Every run has a process of its own.
-A machine's speed drifts, so ours runs before and after each peer, and those two are averaged.
+A machine's speed drifts, so ours runs before and after the peers, and its runs are averaged.
 """
 
 import argparse
 import multiprocessing
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -64,14 +65,14 @@ def comparisons(
         )
     elif part == "int8":
         one = replace(work, dtype="int8")
-        yield "n = 1, int8", one, [batched("CTranslate2", peers.ctranslate, 8, 16, 32)]
+        yield "n = 1, int8", one, [batched("CTranslate2", peers.ctranslate, 16, 32)]
         ten = replace(thinned(one, 16), n=10)
-        yield "n = 10, int8", ten, [batched("CTranslate2", peers.ctranslate, 10, 20, 50)]
+        yield "n = 10, int8", ten, [batched("CTranslate2", peers.ctranslate, 10, 20)]
     elif part == "constraints":
         few = thinned(work, 8)
         yield "n = 1", few, [Peer("No bans", {"": ours.bare}, replace(few, constrained=False), 3)]
     elif part == "serve":
-        yield "n = 1", work, [Peer("Through Serve", {"": ours.served})]
+        yield "n = 1", thinned(work, 4), [Peer("Through Serve", {"": ours.served}, turns=2)]
 
 
 def apart(run: Callable[[Work], _T], work: Work) -> _T:
@@ -88,19 +89,19 @@ def speed(label: str, run: Callable[[Work], float], work: Work) -> float:
 
 def compare(title: str, work: Work, rivals: list[Peer]) -> Iterator[str]:
     us = [speed(title, ours.bare, work)]
-    for peer in rivals:
-        theirs = peer.work or work
-        speeds: dict[str, list[float]] = {variant: [] for variant in peer.variants}
-        us = us[-1:]
-        for _ in range(peer.turns):
+    speeds: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for _ in range(max(peer.turns for peer in rivals)):
+        for peer in rivals:
             for variant, run in peer.variants.items():
-                speeds[variant].append(speed(f"{peer.name} {variant}", run, theirs))
-            us.append(speed(title, ours.bare, work))
-        best = max(speeds, key=lambda variant: mean(speeds[variant]))
-        name, them = ", ".join(filter(None, [peer.name, best])), mean(speeds[best])
+                label = f"{peer.name} {variant}"
+                speeds[peer.name, variant].append(speed(label, run, peer.work or work))
+        us.append(speed(title, ours.bare, work))
+    for peer in rivals:
+        them, best = max((mean(speeds[peer.name, variant]), variant) for variant in peer.variants)
         yield (
             f"| {title} | {len(work.tasks)} | {mean(us):.1f} ({min(us):.1f} to {max(us):.1f}) "
-            f"| {name} | {len(theirs.tasks)} | {them:.1f} | {mean(us) / them:.2f}x |"
+            f"| {', '.join(filter(None, [peer.name, best]))} | {len((peer.work or work).tasks)} "
+            f"| {them:.1f} | {mean(us) / them:.2f}x |"
         )
 
 
