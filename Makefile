@@ -45,8 +45,10 @@ $(BIN)/python:
 	$(PIP) --editable .
 	touch $@
 
+# lm-eval's HTTP client needs few of its dependencies, and the rest slow every import of transformers.
 .venv/installed-for-tests: .venv/installed
 	$(PIP) --editable '.[test]'
+	$(PIP) --no-deps lm-eval
 	touch $@
 
 .venv/oldest/installed: Makefile | $(BIN)/python

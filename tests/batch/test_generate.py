@@ -144,7 +144,7 @@ def test_requests_in_flight_are_bounded_and_rows_are_written_as_they_come(tmp_pa
         seen.append((len(flying), len(read_jsonl(output)) if output.exists() else 0))
         await asyncio.sleep(int(request.prompt) % 3 / 500)
         flying.remove(request.prompt)
-        return Result((Sample(request.prompt, "stop", (), False, None),), 1, False, b"", None)
+        return Result((Sample(request.prompt, "stop", (), False, None),), "", 1, False, b"", None)
 
     settings = GenerateSettings(prompts=str(prompts), output=str(output))
     run_job(settings, lambda requests: nullcontext(Backend("fake", settings.engine, complete, 4)))
