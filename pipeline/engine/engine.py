@@ -1,6 +1,7 @@
 """The engine: one thread owns the model and the scheduler, and any thread submits requests."""
 
 import asyncio
+import ctypes
 import logging
 import queue
 import threading
@@ -18,6 +19,8 @@ from pipeline.engine.scheduler import Scheduler
 from pipeline.errors import EngineStoppedError, RequestError
 
 log = logging.getLogger(__name__)
+
+_OMP_PAUSE_SOFT = 1
 
 
 class _Entry(NamedTuple):
@@ -40,6 +43,7 @@ class Engine:
         self._lock = threading.Lock()  # Nothing enters the inbox after `_stopped` is set.
         self._stopped: str | None = None
         self._threads = torch.get_num_threads()
+        _dismiss_openmp_threads()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
@@ -121,3 +125,10 @@ class Engine:
                     raise
                 raise RequestError(f"`prompt` at index {index}: {error}") from None
         return jobs
+
+
+def _dismiss_openmp_threads() -> None:
+    """End the idle helpers of the thread that loaded the model. With those and the engine's own,
+    GNU OpenMP counts more threads than CPUs, and puts them to sleep after every operation."""
+    if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
+        pause(_OMP_PAUSE_SOFT)
