@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 ASIDE := OMP_NUM_THREADS=1 nice -n 15
 OLDEST := PYTHONPATH=.venv/oldest $(ASIDE)
 
-.PHONY: install demo test test-ray test-rest format pins
+.PHONY: install demo test test-ray test-rest format pins s3-server
 
 install: .venv/installed
 
@@ -12,7 +12,7 @@ demo: .venv/installed
 	$(BIN)/codemill demo
 
 # The tests on Ray spend much of their time waiting, and all else runs in the gaps.
-test: .venv/installed-for-tests .venv/oldest/installed
+test: .venv/installed-for-tests .venv/oldest/installed s3-server
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(MAKE) -j2 --no-print-directory test-ray test-rest
@@ -27,6 +27,11 @@ test-rest: .venv/installed-for-tests .venv/oldest/installed
 	$(ASIDE) $(BIN)/pytest -m "not ray"
 	$(OLDEST) $(BIN)/python -c "import transformers as t; assert t.__version__[:5] == '5.17.'"
 	$(OLDEST) $(BIN)/pytest --disable-plugin-autoload tests/engine/test_against_transformers.py
+
+# The tests of S3 skip without it.
+s3-server: | $(BIN)/python
+	test -x .venv/seaweedfs/bin/weed || ! command -v micromamba || micromamba create --yes --quiet \
+		--prefix $(CURDIR)/.venv/seaweedfs --override-channels --channel conda-forge seaweedfs=4.18
 
 format: .venv/installed-for-tests
 	$(BIN)/ruff check --fix .

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks.machine import describe_machine
-from benchmarks.prepare import write_corpus
+from benchmarks.prepare.corpus import real_files, write_shards
 from pipeline.corpus.job import run_job
 from pipeline.corpus.settings import PrepareSettings
 from pipeline.dataset.indexed import IndexedReader
@@ -86,8 +86,8 @@ def main() -> None:
         from megatron.core.datasets.indexed_dataset import IndexedDataset
 
     with tempfile.TemporaryDirectory() as scratch:
-        code, numbers = Path(scratch, "code.jsonl"), Path(scratch, "numbers.txt")
-        write_corpus(code, flags.megabytes)
+        code, numbers = Path(scratch, "code"), Path(scratch, "numbers.txt")
+        write_shards(code, real_files(), flags.megabytes)
         with numbers.open("w") as file:
             file.writelines(f"{number}\n" for number in range(flags.rows))
         long = prepared(code, flags.tokenizer, sliding_stride=2048)

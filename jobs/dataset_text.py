@@ -1,6 +1,9 @@
 """A dataset's counts, and one of its rows, as text for a person."""
 
+from datetime import timedelta
 from typing import Any
+
+from tqdm import tqdm
 
 from jobs.command import Summary, listing
 
@@ -27,6 +30,29 @@ def count_rows(summary: Summary) -> dict[str, Any]:
         "padding": f"{summary['padding_share']:.1%} of the positions",
         "repeat factor": f"{summary['repeat_factor']:.2f} labels per code token",
     }
+
+
+def estimate_rows(summary: Summary) -> dict[str, Any]:
+    free = summary["free_bytes"]
+    room = "" if free is None else f", of {_size(free)} free" + ": too much" * (not summary["fits"])
+    time = timedelta(seconds=round(summary["estimated_seconds"]))
+    return {
+        "dry run": f"estimates from {summary['sampled_records']:,} records; nothing was written",
+        "input": f"{_size(summary['input_bytes'])} in {summary['shards']:,} shards",
+        "lines": f"{summary['read']:,}",
+        "  kept": f"{summary['kept']:,}",
+        "  dropped": listing(summary["dropped"]),
+        "  rejected": f"{summary['rejected']:,}",
+        "rows": f"{summary['rows']:,}",
+        "tokens": f"{summary['tokens']:,}",
+        "dataset": _size(summary["dataset_bytes"]),
+        "peak disk": _size(summary["disk_bytes"]) + room,
+        "time": f"{time} on {summary['workers']} CPUs like this one, after start-up",
+    }
+
+
+def _size(count: int) -> str:
+    return str(tqdm.format_sizeof(count, "B"))
 
 
 def row_text(row: dict[str, Any]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jobs.command import Summary, listing, run_command, table
-from jobs.dataset_text import count_rows
+from jobs.dataset_text import count_rows, estimate_rows
 from jobs.flags import Flags
 from pipeline.cluster.prepare import prepare
 from pipeline.corpus.settings import PrepareSettings
@@ -27,6 +27,8 @@ def make_flags() -> Flags:
 
 
 def describe(summary: Summary) -> str:
+    if summary.get("dry_run"):
+        return table(estimate_rows(summary))
     seconds = {stage: round(time, 1) for stage, time in summary["seconds"].items()}
     return table(
         count_rows(summary) | {"engine": summary["engine"], "time": listing(seconds, " s")}

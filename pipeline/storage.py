@@ -5,13 +5,29 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterator
+import shutil
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from pipeline.errors import InputError
+from pipeline.stores.lease import Lease
+from pipeline.stores.paths import RemotePath
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+AnyPath = Path | RemotePath
+
+
+def any_path(location: str) -> AnyPath:
+    is_remote = "://" in location and not location.lower().startswith("file://")
+    return RemotePath.parse(location) if is_remote else local_path(location)
 
 
 def local_path(location: str) -> Path:
@@ -20,10 +36,52 @@ def local_path(location: str) -> Path:
         uri = urlsplit(location)
         if uri.scheme != "file":
             raise InputError(
-                f"{location}: only local paths are supported; mount the store on every node"
+                f"{RemotePath.parse(location)}: this must be on a disk; only the inputs and the "
+                "output of `prepare`, and what `inspect` and `tokenizer` read, may be in a store"
             )
         location = unquote(uri.path)
     return Path(os.path.normpath(Path(location).expanduser().absolute()))
+
+
+def size_of(path: AnyPath) -> int:
+    return path.entry().size if isinstance(path, RemotePath) else path.stat().st_size
+
+
+def read_range(path: AnyPath, offset: int, size: int) -> bytes:
+    if isinstance(path, RemotePath):
+        return path.store.read(path.key, offset, size) if size else b""
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def read_ahead(read: Callable[[Item], T], items: Iterable[Item], remote: bool) -> Iterator[T]:
+    """`map`. For a store, where a request is mostly waiting, a few items are read at once."""
+    if not remote:
+        yield from map(read, items)
+        return
+    pending: deque[Future[T]] = deque()
+    with ThreadPoolExecutor(threads := 16) as pool:
+        for item in items:
+            pending.append(pool.submit(read, item))
+            if len(pending) == threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def move(path: AnyPath, target: AnyPath) -> None:
+    """Within one disk or store."""
+    if isinstance(path, RemotePath):
+        path.store.move(path.key, target.as_posix())
+    else:
+        path.replace(target.as_posix())
+
+
+def remove_folder(folder: AnyPath) -> None:
+    if isinstance(folder, RemotePath):
+        folder.store.delete_folder(folder.key)
+    else:  # Workers of a failed or killed run may still be adding files. The next run clears those.
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def fingerprint(value: Any) -> str:
@@ -32,8 +90,13 @@ def fingerprint(value: Any) -> str:
 
 
 @contextmanager
-def publishing(path: Path) -> Iterator[BinaryIO]:
+def publishing(path: AnyPath) -> Iterator[BinaryIO]:
     """Write under a temporary name, and rename to `path` once the bytes are on disk."""
+    if isinstance(path, RemotePath):
+        with tempfile.TemporaryFile() as spool:
+            yield spool
+            path.store.put(path.key, spool)
+        return
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(6)}.tmp")
     try:
         with temporary.open("wb") as file:
@@ -48,14 +111,26 @@ def publishing(path: Path) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
-def publish_json(path: Path, value: Any) -> None:
+def publish_json(path: AnyPath, value: Any) -> None:
     with publishing(path) as file:
         file.write(json.dumps(value, indent=2).encode() + b"\n")
 
 
 @contextmanager
-def exclusive(lock: Path, what: str) -> Iterator[None]:
-    """Keep other runs off `what`. The kernel frees the lock if this process is killed."""
+def exclusive(lock: AnyPath, what: str) -> Iterator[Callable[[], bool]]:
+    """Keep other runs off `what`, until the block ends or this process is killed.
+
+    Yields a test of whether the lock is still held, which only in a store can fail.
+    """
+    taken = InputError(f"another run is writing {what}; wait for it or pick another output")
+    if isinstance(lock, RemotePath):
+        if not (lease := Lease(lock)).acquire():
+            raise taken
+        try:
+            yield lease.is_held
+        finally:
+            lease.release()
+        return
     lock.parent.mkdir(parents=True, exist_ok=True)
     with lock.open("ab") as file:
         try:
@@ -65,9 +140,9 @@ def exclusive(lock: Path, what: str) -> Iterator[None]:
         except (BlockingIOError, FileNotFoundError):
             ours = False
         if not ours:
-            raise InputError(f"another run is writing {what}; wait for it or pick another output")
+            raise taken
         try:
-            yield
+            yield lambda: True
         finally:
             lock.unlink(missing_ok=True)
 

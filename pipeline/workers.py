@@ -1,8 +1,9 @@
 """Where a job's stages run. `pipeline.cluster` has the Ray Data implementation."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Protocol, TypeVar
+
+from pipeline.storage import AnyPath
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -22,7 +23,7 @@ class Workers(Protocol):
 
 
 # Gives workers for about this many CPU-seconds of work, which must all see these paths.
-Hire = Callable[[float, Sequence[Path]], Workers]
+Hire = Callable[[float, Sequence[AnyPath]], Workers]
 
 
 class InProcess:

@@ -18,7 +18,16 @@ def _no_cluster_at_hand(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAY_ADDRESS", raising=False)
         patch.setenv("RAY_TMPDIR", str(tmp_path_factory.mktemp("no-ray")))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # Nor may a client ask who it is.
         yield
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    from tests.s3_server import running
+
+    with running(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

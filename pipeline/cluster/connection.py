@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 LOCAL = "local"
 START_SECONDS = 10.0  # About what starting a Ray costs.
+_STORE_SETTINGS = (".aws", ".azure", ".config/gcloud")  # Workers need them in the stand-in home.
 
 
 def find_cluster(address: str | None) -> str | None:
@@ -87,6 +88,9 @@ def connected(address: str, *, for_data: bool = False) -> Iterator[str]:
         if address == LOCAL:
             log.info("starting a local Ray")
             home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="codemill-ray-")))
+            (home / ".config").mkdir()
+            for name in _STORE_SETTINGS:
+                (home / name).symlink_to(Path.home() / name)
             stack.enter_context(patch.dict(os.environ, quiet_environment(home)))
         elif address.startswith(("http://", "https://", "ray://")):
             raise UsageError(
@@ -113,12 +117,12 @@ def connected(address: str, *, for_data: bool = False) -> Iterator[str]:
         yield ray.get_runtime_context().gcs_address
 
 
-def refuse_job_local_output(output: Path) -> None:
+def refuse_job_local_output(output: Path, flag: str = "--output") -> None:
     """A job runs in a copy of its working directory, which Ray deletes afterwards."""
     parts = output.resolve().parts
     if "runtime_resources" in parts and "working_dir_files" in parts:
         raise UsageError(
-            f"--output {output.name} lies in the job's temporary copy of --working-dir, and would "
+            f"{flag} {output.name} lies in the job's temporary copy of --working-dir, and would "
             "be lost; give an absolute path on storage that all nodes share"
         )
 

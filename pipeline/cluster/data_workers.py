@@ -5,15 +5,15 @@ import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import ray
 import ray.data
 
-from pipeline.cluster.shared_storage import check_nodes, unseen
+from pipeline.cluster.shared_storage import Shared
 from pipeline.errors import InputError
+from pipeline.storage import AnyPath
 from pipeline.workers import Result, Task
 
 log = logging.getLogger(__name__)
@@ -28,16 +28,16 @@ class DataWorkers:
     engine = "ray"
 
     def __init__(
-        self, most: int | None, shared: Sequence[Path], cpus: int = 1, gpus: int = 0
+        self, most: int | None, shared: Sequence[AnyPath], cpus: int = 1, gpus: int = 0
     ) -> None:
         """`cpus` and `gpus` are for each worker of `map_with_setup`."""
         self._most, self._cpus, self._gpus = most, cpus, gpus
-        self._shared = shared
+        self._shared = Shared(shared)
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = False
         context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
-        check_nodes(shared)
+        self._shared.check_nodes()
         if not ray.available_resources().get("CPU"):
             total = ray.cluster_resources().get("CPU", 0)
             cause = f"all {total:g} are held by other jobs or by Serve" if total else "it has none"
@@ -70,18 +70,18 @@ class DataWorkers:
 
 
 class _Actor:
-    def __init__(self, shared: Sequence[Path], setup: Callable[[], Callable[[Any], Any]]) -> None:
+    def __init__(self, shared: Shared, setup: Callable[[], Callable[[Any], Any]]) -> None:
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
-        self._error = unseen(shared)  # Nodes that join later have had no check.
+        self._error: Exception | None = shared.reach()  # Nodes that join later have had no check.
         try:
             self._work = self._refuse if self._error else setup()
-        except InputError as error:
+        except (InputError, OSError) as error:
             self._error, self._work = error, self._refuse
 
     def __call__(self, batch: Batch) -> Batch:
         return _run(self._work, batch)
 
-    def _refuse(self, task: Any) -> InputError | None:
+    def _refuse(self, task: Any) -> Exception | None:
         return self._error
 
 
@@ -115,5 +115,5 @@ def _pack(value: Any) -> bytes:
     return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
-def _where_shared(shared: Sequence[Path], work: Callable[[Any], Any], task: Any) -> Any:
-    return unseen(shared) or work(task)
+def _where_shared(shared: Shared, work: Callable[[Any], Any], task: Any) -> Any:
+    return shared.reach() or work(task)

@@ -1,17 +1,21 @@
 """`prepare` on the Ray at hand, on one of its own, or in this process if that ends sooner."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from pipeline.cluster.connection import Connection, refuse_job_local_output
 from pipeline.cluster.hiring import hire
 from pipeline.corpus.job import run_job
 from pipeline.corpus.settings import PrepareSettings
-from pipeline.storage import local_path
+from pipeline.storage import any_path
 
 
 def prepare(settings: PrepareSettings, address: str | None = None) -> dict[str, Any]:
     """Make the dataset that `settings` describe, and return the run's summary."""
-    refuse_job_local_output(local_path(settings.output))
+    if isinstance(output := any_path(settings.output), Path):
+        refuse_job_local_output(output)
+    if settings.cache:
+        refuse_job_local_output(Path(settings.cache), "--cache")
     with Connection(address, for_data=True) as connection:
         return run_job(settings, partial(hire, connection, settings.num_workers))

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from pipeline.cluster.capacity import ReplicaSettings, is_full, place, survey
@@ -15,7 +14,7 @@ from pipeline.evaluation import job as evaluation
 from pipeline.evaluation.settings import EvaluateSettings
 from pipeline.scoring import job as scoring
 from pipeline.scoring.settings import ScoreSettings
-from pipeline.storage import local_path
+from pipeline.storage import AnyPath, local_path
 from pipeline.workers import InProcess, Workers
 
 log = logging.getLogger(__name__)
@@ -42,7 +41,7 @@ def evaluate(
         )
 
 
-def _hire(connection: Connection, most: int, seconds: float, shared: Sequence[Path]) -> Workers:
+def _hire(connection: Connection, most: int, seconds: float, shared: Sequence[AnyPath]) -> Workers:
     """`codemill serve` never gives its CPUs back, so do not wait for them."""
     if connection.join(seconds) and is_full():
         from pipeline.cluster.deployment import is_serving
@@ -58,7 +57,7 @@ def _hire_for_model(
     engine: EngineSettings,
     scaling: ReplicaSettings,
     work_seconds: float,
-    shared: Sequence[Path],
+    shared: Sequence[AnyPath],
 ) -> tuple[Workers, EngineSettings]:
     """As many workers as `generate` would have replicas, and of the same size."""
     if not connection.join(float("inf") if scaling.replicas else work_seconds):

@@ -15,7 +15,7 @@ import ray.train.torch
 import torch
 
 from pipeline.cluster.capacity import place_trainers, survey
-from pipeline.cluster.shared_storage import check_nodes, unseen
+from pipeline.cluster.shared_storage import Shared
 from pipeline.errors import InputError, first_line
 from pipeline.training.loop import train_worker
 from pipeline.training.run import Run
@@ -25,10 +25,11 @@ log = logging.getLogger(__name__)
 _ATTEMPTS = 3  # In a row, with no step beyond those of the attempts before.
 
 
-def fit(run: Run, shared: Sequence[Path]) -> dict[str, Any]:
+def fit(run: Run, paths: Sequence[Path]) -> dict[str, Any]:
     settings = run.settings
     crew = place_trainers(settings.num_workers, settings.device, run.batch_size, *survey())
-    check_nodes(shared)
+    shared = Shared(paths)
+    shared.check_nodes()
     needs = {"CPU": crew.cpus, "GPU": int(crew.cuda)}
     spare = ray.available_resources()
     if crew.cuda and not settings.num_workers and spare.get("GPU", 0) > crew.workers:
@@ -81,7 +82,7 @@ def _fit_aside(trainer: Any) -> Any:
 
 
 def _work(config: dict[str, Any]) -> dict[str, Any]:
-    if fault := unseen(config["shared"]):  # Nodes that join later have had no check.
+    if fault := config["shared"].reach():  # Nodes that join later have had no check.
         raise fault
     torch.set_num_threads(config["threads"])
     try:

@@ -2,26 +2,19 @@
 
 import json
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pipeline.corpus.layouts.plan import Plans
-from pipeline.corpus.parts import Part
+from pipeline.corpus.parts import Part, total_counts
 from pipeline.corpus.settings import PrepareSettings
 from pipeline.corpus.units import Unit
 from pipeline.corpus.workspace import Workspace
 from pipeline.dataset.manifest import Counts
 from pipeline.errors import InputError
-from pipeline.storage import publishing
+from pipeline.storage import move, publishing
 
 log = logging.getLogger(__name__)
-
-
-def main_text_field(parts: Sequence[Part]) -> str:
-    """The field that most records took their text from. It names the `documents` files."""
-    fields = _total(parts, "text_fields")
-    return max(fields, key=fields.__getitem__, default="code")
 
 
 def count_fates(
@@ -30,7 +23,7 @@ def count_fates(
     def planned(name: str) -> int:
         return sum(getattr(plan, name) for plan in plans.values())
 
-    dropped = _total(parts, "dropped")
+    dropped = total_counts(parts, "dropped")
     if planned("overlong"):
         dropped["overlong"] = planned("overlong")
     classes = len(settings.labels) or max(part.summary.classes for part in parts)
@@ -47,8 +40,8 @@ def count_fates(
         repeat_factor=round(planned("labelled") / max(planned("code_tokens"), 1), 6),
         dropped_tokens=planned("dropped_tokens"),
         split_words=planned("split_words"),
-        formatting=_total(parts, "formatting"),
-        text_fields=_total(parts, "text_fields"),
+        formatting=total_counts(parts, "formatting"),
+        text_fields=total_counts(parts, "text_fields"),
         untagged=sum(part.summary.untagged for part in parts),
         other_files=other_files,
     )
@@ -75,7 +68,8 @@ def check_fates(counts: Counts, settings: PrepareSettings, workspace: Workspace)
         if too_many or not counts.rows:
             if workspace.prefix.manifest.exists():
                 listing = workspace.rejects  # The usual place belongs to the earlier dataset.
-            workspace.rejects.replace(listing)
+            else:
+                move(workspace.rejects, listing)
         sample = (
             f"{counts.rejected:,} of {counts.read:,} lines are malformed, and listed in {listing}. "
             f"The first is {first['file']}:{first['line']}: {first['reason']}"
@@ -113,10 +107,3 @@ def _rejects(units: Sequence[Unit], parts: Sequence[Part]) -> Iterator[dict[str,
         for index, line, reason in part.rejects() if part.summary.rejected else ():
             path = unit.spans[index].shard.path
             yield {"file": path, "line": starts[index] + line, "reason": reason}
-
-
-def _total(parts: Sequence[Part], name: str) -> dict[str, int]:
-    total: Counter[str] = Counter()
-    for part in parts:
-        total.update(getattr(part.summary, name))
-    return dict(sorted(total.items()))

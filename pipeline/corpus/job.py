@@ -3,26 +3,25 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pipeline.corpus import existing, fates
-from pipeline.corpus.formatting import formatter_version
-from pipeline.corpus.layouts.choice import make_layout
-from pipeline.corpus.layouts.plan import Plans
+from pipeline.corpus import estimating, existing, fates
+from pipeline.corpus.formatting.choice import formatter_version
+from pipeline.corpus.guarding import GuardedTokenizer
+from pipeline.corpus.layouts.choice import plan_rows
 from pipeline.corpus.parts import PART_VERSION, Part, PartSummary
 from pipeline.corpus.settings import PrepareSettings
-from pipeline.corpus.tokenizing import UnitTokenizer
-from pipeline.corpus.units import PACES, Unit, make_units
+from pipeline.corpus.tokenizing import UnitTokenizer, facts_of
+from pipeline.corpus.units import PACES, Pace, Unit, make_units
 from pipeline.corpus.workspace import Workspace
-from pipeline.corpus.writing import write_rows
-from pipeline.dataset.manifest import SPLITS, Manifest, Prefix, StoredFile, TokenizerFacts
+from pipeline.corpus.writing import file_sizes, write_rows
+from pipeline.dataset.manifest import Manifest, Prefix, StoredFile
 from pipeline.errors import InputError
 from pipeline.progress import progress
 from pipeline.records.shards import Shard, find_shards
-from pipeline.storage import local_path
+from pipeline.storage import AnyPath, any_path, local_path, read_ahead
 from pipeline.tokenizer import closed, codexglue
 from pipeline.tokenizer.loading import CorpusTokenizer, load_tokenizer
 from pipeline.workers import Hire, Workers
@@ -35,76 +34,89 @@ def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
     if settings.mode == "prompt" and settings.layout == "documents":
         log.warning("`documents` has no labels, so a model would learn the prompts too")
     clock = _StageClock()
-    workspace = Workspace(Prefix(local_path(settings.output)))
-    search = settings.search(workspace.owns, one_subset=settings.is_codexglue)
+    workspace = Workspace(Prefix(any_path(settings.output)))
+    cache = settings.cache and Path(settings.cache)
+    search = settings.search(lambda p: workspace.owns(p) or p == cache, settings.is_codexglue)
     shards, other_files = find_shards(settings.inputs, search)
     tokenizer = _load_tokenizer(settings)
     if closed.is_closed(tokenizer.backend):
         settings = settings.model_copy(update={"format": "none"})
-    facts = TokenizerFacts(
-        fingerprint=tokenizer.fingerprint,
-        vocab_size=tokenizer.vocab_size,
-        eod_id=tokenizer.eod_id,
-        pad_id=tokenizer.pad_id,
-    )
-    formatter = formatter_version(settings.format)
+    if settings.dry_run:
+        return estimating.dry_run(settings, shards, tokenizer, workspace)
+    facts, formatter = facts_of(tokenizer), formatter_version(settings.format)
     provenance: dict[str, Any] = {
-        "settings": settings.model_dump(mode="json"),
-        "inputs": [asdict(shard) for shard in shards],
+        "settings": settings.model_dump(mode="json", exclude={"dry_run"}),
+        "inputs": [shard._asdict() for shard in shards],
         "tokenizer": facts,
         "formatter": formatter,
     }
 
-    with workspace.hold():
+    with workspace.hold() as check_held:
         if manifest := existing.find_same_dataset(workspace.prefix, settings, provenance):
             log.info("%s already holds this dataset", workspace.prefix)
+            workspace.clear()  # Of a run that was killed just after it published.
             return _summary(workspace.prefix, manifest, "in-process", clock, 0, 0)
         existing.refuse_foreign_files(workspace, settings)
         tokenizer.save(workspace.tokenizer)
+        saved = {f"tokenizer/{p.name}": StoredFile.of(p) for p in workspace.tokenizer.iterdir()}
 
-        pace = PACES[settings.format]
         recipe = [PART_VERSION, settings.of_parts(), facts.fingerprint, formatter]
-        units = make_units(shards, pace, recipe)
+        units, pace = _cut(shards, settings, recipe, workspace.finished())
         done = workspace.resume(shards, {unit.name for unit in units})
         todo = [unit for unit in units if unit.name not in done]
         if done:
             log.info("resuming: %d of %d units are already tokenized", len(done), len(units))
-        seconds = sum(unit.weight for unit in todo) / pace.bytes_per_second
-        seconds += sum(unit.weight for unit in units) / PACES["none"].bytes_per_second / 2
-        shared = [workspace.tokenizer, Path(shards[0].path), Path(shards[-1].path)]
-        workers = hire(seconds, shared)
+        left, total = (sum(unit.weight for unit in each) for each in (todo, units))
+        if settings.disk_estimate and left:
+            estimating.check_estimated_room(settings, shards, tokenizer, workspace, left / total)
+        seconds = left / pace.bytes_per_second + total / PACES["none"].bytes_per_second / 2
+        workers = hire(seconds, [workspace.tokenizer, *_one_of_each_place(shards)])
         clock.lap("start")
 
-        _tokenize(todo, partial(UnitTokenizer, settings, facts, workspace), workers, settings)
+        setup = partial(UnitTokenizer, settings, facts, workspace)
+        _tokenize(todo, partial(GuardedTokenizer, setup, workspace), workers, settings)
         _check_unchanged(shards)
+        check_held()
         clock.lap("tokenize")
 
-        parts = [Part(workspace.part(unit.name)) for unit in units]
+        paths = [workspace.part(unit.name) for unit in units]
+        parts = list(read_ahead(Part, paths, workspace.is_remote))
         for part in parts:
             _check_whole(part.summary, settings)
-        field = settings.text_field or fates.main_text_field(parts)
-        layout = make_layout(settings, tokenizer, field)
-        plans: Plans = {
-            SPLITS[index] if settings.split else None: layout.plan(
-                [p.sections[index] for p in parts]
-            )
-            for index, share in enumerate(settings.split or [1])
-            if share
-        }
+        layout, plans = plan_rows(parts, settings, tokenizer)
         counts = fates.count_fates(parts, plans, settings, other_files)
         fates.write_rejects(units, parts, workspace)
         fates.check_fates(counts, settings, workspace)
+        estimating.check_room(workspace, sum(file_sizes(plans, layout).values()))
         clock.lap("plan")
 
-        files = write_rows(plans, layout, workspace.staged, workers)
+        files = write_rows(plans, layout, workspace, workers)
         clock.lap("write")
 
-        for path in sorted(workspace.tokenizer.iterdir()):
-            files[str(path.relative_to(workspace.staged))] = StoredFile.of(path)
+        files |= sorted(saved.items())
         manifest = Manifest(**provenance, counts=counts, keys=list(layout.keys), files=files)
+        check_held()
         workspace.publish(manifest, existing.replaced_files(workspace.prefix))
         clock.lap("publish")
     return _summary(workspace.prefix, manifest, workers.engine, clock, len(units), len(done))
+
+
+def _cut(
+    shards: Sequence[Shard], settings: PrepareSettings, recipe: Any, finished: set[str]
+) -> tuple[list[Unit], Pace]:
+    """Text that is in the cache goes in large units, unless an earlier run began on small ones."""
+    pace = PACES[settings.format]
+    units = make_units(shards, pace, recipe)
+    if finished.isdisjoint(unit.name for unit in units) and estimating.is_cached(settings, shards):
+        pace = PACES["none"]
+        units = make_units(shards, pace, recipe)
+    return units, pace
+
+
+def _one_of_each_place(shards: Sequence[Shard]) -> list[AnyPath]:
+    """The first and last shard, and one that is in a store if any is."""
+    in_store = [shard for shard in shards if shard.is_remote][:1]
+    return [shard.location for shard in dict.fromkeys([shards[0], shards[-1], *in_store])]
 
 
 def _load_tokenizer(settings: PrepareSettings) -> CorpusTokenizer:
@@ -119,7 +131,7 @@ def _load_tokenizer(settings: PrepareSettings) -> CorpusTokenizer:
 
 def _tokenize(
     units: Sequence[Unit],
-    setup: Callable[[], UnitTokenizer],
+    setup: Callable[[], GuardedTokenizer],
     workers: Workers,
     settings: PrepareSettings,
 ) -> None:
@@ -144,9 +156,10 @@ def _check_whole(summary: PartSummary, settings: PrepareSettings) -> None:
 
 
 def _check_unchanged(shards: Sequence[Shard]) -> None:
+    """Workers check those in a store. On a disk, only the driver's view of the times is sure."""
     for shard in shards:
-        if Shard.at(Path(shard.path), shard.kind) != shard:
-            raise InputError(f"{shard.path} changed while it was being read; run the job again")
+        if not shard.is_remote:
+            shard.check_unchanged()
 
 
 class _StageClock:

@@ -6,9 +6,9 @@ only until their dataset is published.
 """
 
 import json
-import os
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
+
+from pipeline.storage import AnyPath, read_ahead, read_range, size_of
 
 PART_VERSION = 2  # In every part's name. Raise it when the same input would give other bytes.
 _RECORD_DTYPE = np.dtype(("<u4", 3))
@@ -70,41 +72,48 @@ class PartSummary(BaseModel):
 
 
 class PartWriter:
-    """Tokens go to disk as they come. Those of the later splits wait in nameless files."""
+    """All goes to disk as it comes. What belongs later in the part waits in nameless files."""
 
-    def __init__(self, file: BinaryIO, splits: int, folder: Path) -> None:
+    def __init__(self, file: BinaryIO, splits: int, folder: Path | None) -> None:
         self._file = file
-        spools = [tempfile.TemporaryFile(dir=folder) for _ in range(splits - 1)]  # noqa: SIM115
-        self._token_files: list[Any] = [file, *spools]
-        self._records: list[list[Records]] = [[] for _ in range(splits)]
+        self._spools = [tempfile.TemporaryFile(dir=folder) for _ in range(2 * splits)]  # noqa: SIM115
+        # Tokens and records for each split, and then the rejects.
+        self._outputs: list[Any] = [file, *self._spools]
+        self._counts = np.zeros((splits, 2), np.int64)
+        self._rejected = 0
 
     def add(self, tokens: NDArray[Any], records: Records, splits: NDArray[np.int64]) -> None:
-        for split, file in enumerate(self._token_files):
+        for split, counts in enumerate(self._counts):
             mine = splits == split
-            file.write((tokens if mine.all() else tokens[np.repeat(mine, records.total)]).data)
-            self._records[split].append(records.of(mine))
+            own = tokens if mine.all() else tokens[np.repeat(mine, records.total)]
+            self._outputs[2 * split].write(own.data)
+            rows = np.stack(records.of(mine), axis=1).astype(_RECORD_DTYPE.base)
+            self._outputs[2 * split + 1].write(rows.tobytes())
+            counts += len(own), len(rows)
 
-    def finish(self, rejects: list[Reject], summary: PartSummary) -> None:
-        for tokens, runs in zip(self._token_files, self._records, strict=True):
-            if tokens is not self._file:
-                with tokens:
-                    tokens.seek(0)
-                    shutil.copyfileobj(tokens, self._file)
-            for run in runs:
-                self._file.write(np.stack(run, axis=1).astype(_RECORD_DTYPE.base).tobytes())
-            counts = sum(int(run.total.sum()) for run in runs), sum(len(run.code) for run in runs)
-            summary.sections.append(counts)
-        summary.rejected = len(rejects)
-        self._file.writelines(json.dumps(reject).encode() + b"\n" for reject in sorted(rejects))
+    def reject(self, rejects: list[Reject]) -> None:
+        self._outputs[-1].writelines(json.dumps(each).encode() + b"\n" for each in sorted(rejects))
+        self._rejected += len(rejects)
+
+    def finish(self, summary: PartSummary) -> None:
+        for spool in self._spools:
+            spool.seek(0)
+            shutil.copyfileobj(spool, self._file)
+        summary.sections = [(tokens, records) for tokens, records in self._counts.tolist()]
+        summary.rejected = self._rejected
         size = self._file.write(json.dumps(summary.model_dump()).encode())
         self._file.write(size.to_bytes(_FOOTER_BYTES, "little"))
+
+    def close(self) -> None:
+        for spool in self._spools:
+            spool.close()
 
 
 @dataclass(frozen=True)
 class Section:
     """The records of one part that belong to one split."""
 
-    path: Path
+    path: AnyPath
     offset: int
     token_dtype: str
     token_count: int
@@ -118,24 +127,31 @@ class Section:
     def _records_at(self) -> int:
         return self.offset + self.token_count * np.dtype(self.token_dtype).itemsize
 
-    def tokens(self) -> NDArray[Any]:
-        return np.asarray(
-            np.memmap(self.path, self.token_dtype, "r", self.offset, self.token_count)
-        )
+    def tokens(self, which: slice) -> NDArray[Any]:
+        return self._read(np.dtype(self.token_dtype), self.offset, range(self.token_count)[which])
 
-    def records(self) -> Records:
-        rows = np.fromfile(self.path, _RECORD_DTYPE, self.record_count, offset=self._records_at)
+    def records(self, which: slice = slice(None)) -> Records:
+        rows = self._read(_RECORD_DTYPE, self._records_at, range(self.record_count)[which])
         return Records(*rows.astype(np.int64).reshape(-1, 3).T)
+
+    def _read(self, dtype: np.dtype[Any], start: int, items: range) -> NDArray[Any]:
+        offset = start + items.start * dtype.itemsize
+        if isinstance(self.path, Path) and items:
+            return np.asarray(np.memmap(self.path, dtype, "r", offset, len(items)))
+        return np.frombuffer(read_range(self.path, offset, len(items) * dtype.itemsize), dtype)
+
+
+def with_records(sections: Sequence[Section]) -> Iterator[tuple[Section, Records]]:
+    remote = any(not isinstance(section.path, Path) for section in sections[:1])
+    return zip(sections, read_ahead(Section.records, sections, remote), strict=True)
 
 
 class Part:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self.path = path
-        with path.open("rb") as file:
-            file.seek(-_FOOTER_BYTES, os.SEEK_END)
-            size = int.from_bytes(file.read(), "little")
-            file.seek(-_FOOTER_BYTES - size, os.SEEK_END)
-            self.summary = PartSummary.model_validate(json.loads(file.read(size)))
+        end = size_of(path) - _FOOTER_BYTES
+        size = int.from_bytes(read_range(path, end, _FOOTER_BYTES), "little")
+        self.summary = PartSummary.model_validate(json.loads(read_range(path, end - size, size)))
         self.sections: list[Section] = []
         for counts in self.summary.sections:
             offset = self.sections[-1].end if self.sections else 0
@@ -146,3 +162,11 @@ class Part:
             file.seek(self.sections[-1].end)
             for _ in range(self.summary.rejected):
                 yield Reject(*json.loads(file.readline()))
+
+
+def total_counts(parts: Sequence[Part], name: str) -> dict[str, int]:
+    """The sum of one of the summaries' tables."""
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update(getattr(part.summary, name))
+    return dict(sorted(total.items()))

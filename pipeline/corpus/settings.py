@@ -1,7 +1,7 @@
 """The settings of `prepare`. Its flags are derived from these fields."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +10,9 @@ from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_v
 from pipeline.corpus.languages import SOURCE_SUFFIXES, TAGS, canonical
 from pipeline.dataset.manifest import SPLITS
 from pipeline.lists import by_commas
+from pipeline.records.listing import Skip
 from pipeline.records.shards import Search
+from pipeline.storage import any_path
 from pipeline.tokenizer import rook
 
 _RECORD_FIELDS = {
@@ -49,7 +51,7 @@ class InputSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         0.01, ge=0, le=1, description="fail if more than this share of the lines is malformed"
     )
 
-    def search(self, is_output: Callable[[Path], bool], one_subset: bool = False) -> Search:
+    def search(self, is_output: Skip, one_subset: bool = False) -> Search:
         kind = None if self.input_format == "auto" else self.input_format
         return Search(SOURCE_SUFFIXES, kind, self.subset, one_subset, self.languages, is_output)
 
@@ -66,8 +68,13 @@ class PrepareSettings(InputSettings, frozen=True):
     layout: Literal["padded", "labelled", "documents", "packed", "blocks", "eval-blocks"] = Field(
         "padded", description="how records become rows"
     )
-    format: Literal["black", "none"] = Field(
-        "black", description="how to format Python; `labelled` and the blocks default to none"
+    format: Literal["black", "ruff", "none"] = Field(
+        "black",
+        description="how to format Python: ruff is far faster, and not identical to black; "
+        "`labelled` and the blocks default to none",
+    )
+    cache: str | None = Field(
+        None, min_length=1, description="a folder that keeps formatted text for later jobs"
     )
     mode: Literal["pretrain", "prompt", "finetune"] = Field(
         "pretrain", description="`prompt` (or `finetune`) puts each record's prompt before its code"
@@ -94,6 +101,10 @@ class PrepareSettings(InputSettings, frozen=True):
         False, description="keep the whole lines of an archive that is cut short"
     )
     overwrite: bool = Field(False, description="replace a different dataset at the same prefix")
+    disk_estimate: bool = Field(
+        True, description="refuse at the start a job that, by a sample, will not fit the disk"
+    )
+    dry_run: bool = Field(False, description="estimate rows, disk and time, and write nothing")
 
     @model_validator(mode="before")
     @classmethod
@@ -123,9 +134,16 @@ class PrepareSettings(InputSettings, frozen=True):
     @field_validator("output")
     @classmethod
     def _names_files(cls, output: str) -> str:
-        if output.endswith("/"):
-            raise ValueError(f"this is a prefix for file names, such as {output}train")
+        if (path := output.partition("?")[0]).endswith("/") or not any_path(output).name:
+            raise ValueError(f"this is a prefix for file names, such as {path.rstrip('/')}/train")
         return output
+
+    @field_validator("cache")
+    @classmethod
+    def _the_same_for_every_worker(cls, cache: str | None) -> str | None:
+        if cache and not isinstance(any_path(cache), Path):
+            raise ValueError("it must be on a disk, as a store is little faster than black")
+        return cache and str(any_path(cache))
 
     @field_validator("labels")
     @classmethod
@@ -159,7 +177,7 @@ class PrepareSettings(InputSettings, frozen=True):
         misfits = {
             "--labels": self.labels and self.layout != "labelled",
             "--literals": self.literals and not self.is_codexglue,
-            "--format black": self.format == "black" and self.is_codexglue,
+            f"--format {self.format}": self.format != "none" and self.is_codexglue,
             "--discard-overlong": self.discard_overlong and self.is_codexglue,
             "--mode prompt": self.mode == "prompt" and not self.appends_eod,
             f"--preset {self.preset}": self.preset and self.is_codexglue,

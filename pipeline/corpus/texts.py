@@ -7,7 +7,8 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from pipeline.corpus import chess
-from pipeline.corpus.formatting import BlackFormatter, continues_prompt
+from pipeline.corpus.formatting.choice import make_formatter
+from pipeline.corpus.formatting.limits import continues_prompt
 from pipeline.corpus.languages import PYTHON, TAGS, language_of
 from pipeline.corpus.parts import PartSummary
 from pipeline.corpus.settings import PrepareSettings
@@ -37,13 +38,11 @@ class Texts(NamedTuple):
 class TextMaker:
     def __init__(self, settings: PrepareSettings) -> None:
         self._settings = settings
-        self._black = BlackFormatter() if settings.format == "black" else None
+        self._format = make_formatter(settings.format, settings.cache, not settings.dry_run)
         self._labels = {name: index for index, name in enumerate(settings.labels)}
         self._numbered = any(map(str.isdecimal, self._labels))  # Then a number is never an index.
         self._split_ends = [end / sum(settings.split) for end in accumulate(settings.split)][:-1]
-        self.field = settings.main_field
-        self.fields = {self.field, "prompt", "label", *TEXT_FIELDS, *chess.FIELDS}
-        self.fields.update(_LANGUAGE_FIELDS, _REPOSITORY_FIELDS)
+        self.field, self.fields = settings.main_field, used_fields(settings)
 
     def __call__(self, record: dict[str, Any], summary: PartSummary) -> Texts | None:
         """Return the texts, or None for a drop, and count what happened in `summary`."""
@@ -61,15 +60,15 @@ class TextMaker:
         _count(summary.text_fields, field)
 
         language = settings.language
-        if language is None and (self._black or settings.tag_language):
+        if language is None and (self._format or settings.tag_language):
             language = language_of(record)
-        if self._black and code:
+        if self._format and code:
             if language not in (None, PYTHON):
                 outcome = "other_language"
             elif settings.mode == "prompt" and continues_prompt(prompt, code):
                 outcome = "fragment"
             else:
-                code, outcome = self._black(code)
+                code, outcome = self._format(code)
             _count(summary.formatting, outcome)
         if not code or (settings.is_codexglue and code.isspace()):
             _count(summary.dropped, "empty")
@@ -111,6 +110,11 @@ class TextMaker:
         key = next((str(n) for n in names if isinstance(n, str | int) and n != ""), text)
         digest = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
         return bisect_right(self._split_ends, int.from_bytes(digest[:6]) / (1 << 48))
+
+
+def used_fields(settings: PrepareSettings) -> set[str]:
+    fields = {settings.main_field, "prompt", "label", *TEXT_FIELDS, *chess.FIELDS}
+    return fields.union(_LANGUAGE_FIELDS, _REPOSITORY_FIELDS)
 
 
 def find_field(record: dict[str, Any], usual: str) -> str:

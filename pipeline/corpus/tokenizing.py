@@ -1,6 +1,8 @@
 """The tokenize stage: one unit through the whole record path, into one part."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,10 +24,13 @@ from pipeline.tokenizer.encoders import (
     ReferenceEncoder,
     UnencodableError,
 )
+from pipeline.tokenizer.loading import CorpusTokenizer
 
 _BATCH_CHARS = 4 << 20
+_ENTRY_CHARS = 200  # What a record costs in memory, however short it is.
 
 Encode = Callable[[list[str]], Encoded]
+Admit = Callable[[int, int], None]  # Of a span and a line, as `RecordReader` has it.
 
 
 class _Item(NamedTuple):
@@ -35,7 +40,7 @@ class _Item(NamedTuple):
 
 
 class UnitTokenizer:
-    """A worker. Doing a unit twice is harmless: its part has the same name and the same bytes."""
+    """Doing a unit twice is harmless: its part has the same name and the same bytes."""
 
     def __init__(
         self, settings: PrepareSettings, tokenizer: TokenizerFacts, workspace: Workspace
@@ -45,7 +50,7 @@ class UnitTokenizer:
         self._dtype = "<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4"
         self._eod_id = tokenizer.eod_id if settings.appends_eod else None
         self._make_texts = TextMaker(settings)
-        definition = Path(workspace.tokenizer, "tokenizer.json").read_text(encoding="utf-8")
+        definition = (workspace.tokenizer / "tokenizer.json").read_bytes().decode()
         self._reference = ReferenceEncoder(definition, match_special=settings.is_codexglue)
         self._fast: FastEncoder | None = None
         self._fallback: str | None = None
@@ -56,24 +61,26 @@ class UnitTokenizer:
         except FastEncoderError as error:
             self._fallback = f"it does not support this tokenizer ({error})"
 
-    def __call__(self, unit: Unit) -> tuple[int, PartSummary]:
-        """Write the unit's part. Return the unit's weight, for progress, and the summary."""
+    def __call__(self, unit: Unit, admit: Admit | None = None, singly: bool = False) -> PartSummary:
+        """Write the unit's part. `singly` finishes each record before it reads the next."""
+        write = partial(self._write_part, unit, admit, 0 if singly else _BATCH_CHARS)
         if self._fast:
             try:
-                return unit.weight, self._write_part(unit, self._fast)
+                return write(self._fast)
             except FastEncoderError as error:
                 # A sample only finds some faults, so an encoder caught once is not used again.
                 self._fast = None
                 self._fallback = f"{error} in {unit.spans[0].shard.path}; that unit was redone"
-        return unit.weight, self._write_part(unit, self._reference)
+        return write(self._reference)
 
-    def _write_part(self, unit: Unit, encode: Encode) -> PartSummary:
+    def _write_part(
+        self, unit: Unit, admit: Admit | None, batch_chars: int, encode: Encode
+    ) -> PartSummary:
         summary = PartSummary(token_dtype=self._dtype, fallback=self._fallback)
-        rejects: list[Reject] = []
         path = self._workspace.part(unit.name)
-        with publishing(path) as file:
-            part = PartWriter(file, self._splits, path.parent)
-            for batch in _batches(self._read(unit, summary, rejects)):
+        folder = path.parent if isinstance(path, Path) else None
+        with publishing(path) as file, closing(PartWriter(file, self._splits, folder)) as part:
+            for batch, rejects in _batches(self._read(unit, admit, summary), batch_chars):
                 items, encoded = _encode(batch, encode, rejects)
                 tokens = encoded.ids.astype(self._dtype)
                 prompt, code = np.diff(encoded.offsets).reshape(-1, 2).T
@@ -85,15 +92,17 @@ class UnitTokenizer:
                     summary.dropped["empty"] = summary.dropped.get("empty", 0) + empty
                 summary.classes = max(summary.classes, int(label.max(initial=-1)) + 1)
                 part.add(tokens, Records(prompt, code, label).of(filled), split[filled])
-            part.finish(rejects, summary)
+                part.reject(rejects)
+            part.finish(summary)
         return summary
 
-    def _read(self, unit: Unit, summary: PartSummary, rejects: list[Reject]) -> Iterator[_Item]:
+    def _read(
+        self, unit: Unit, admit: Admit | None, summary: PartSummary
+    ) -> Iterator[_Item | Reject]:
         make_texts, read = self._make_texts, 0
-        for index, span in enumerate(unit.spans):
-            reader = RecordReader(
-                span.shard, span.start, span.end, make_texts.field, make_texts.fields
-            )
+        for index, (shard, start, end, _) in enumerate(unit.spans):
+            in_span = partial(admit, index) if admit else None
+            reader = RecordReader(shard, start, end, make_texts.field, make_texts.fields, in_span)
             for line, record in reader:
                 read += 1
                 try:
@@ -102,23 +111,36 @@ class UnitTokenizer:
                     if texts := make_texts(record, summary):
                         yield _Item(index, line, texts)
                 except MalformedError as error:
-                    rejects.append(Reject(index, line, str(error)))
+                    yield Reject(index, line, str(error))
+            if shard.is_remote:  # An ETag can come back, and a part of other bytes must not wait.
+                shard.check_unchanged()
             summary.cut_short = summary.cut_short or reader.cut_short
             summary.lines_per_span.append(reader.lines)
         summary.read = read
 
 
-def _batches(items: Iterator[_Item]) -> Iterator[list[_Item]]:
+def facts_of(tokenizer: CorpusTokenizer) -> TokenizerFacts:
+    return TokenizerFacts.model_validate(tokenizer, from_attributes=True)
+
+
+def _batches(
+    entries: Iterator[_Item | Reject], most_chars: int
+) -> Iterator[tuple[list[_Item], list[Reject]]]:
     batch: list[_Item] = []
+    rejects: list[Reject] = []
     size = 0
-    for item in items:
-        batch.append(item)
-        size += len(item.texts.prompt) + len(item.texts.code)
-        if size >= _BATCH_CHARS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    for entry in entries:
+        size += _ENTRY_CHARS
+        if isinstance(entry, Reject):
+            rejects.append(entry)
+        else:
+            batch.append(entry)
+            size += len(entry.texts.prompt) + len(entry.texts.code)
+        if size >= most_chars:
+            yield batch, rejects
+            batch, rejects, size = [], [], 0
+    if size:
+        yield batch, rejects
 
 
 def _encode(

@@ -4,14 +4,16 @@ Units follow from the inputs and the settings, never from the number of workers.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from pipeline.records.decoding import open_decoded
+from pipeline.records.decoding import is_plain
 from pipeline.records.shards import Shard
-from pipeline.records.tables import count_row_groups
-from pipeline.storage import fingerprint
+from pipeline.records.tables import parquet_shape
+from pipeline.storage import fingerprint, read_ahead
 
 _OPEN_COST_BYTES = 16 << 10  # What a shard counts for at least, however small it is.
 
@@ -35,13 +37,13 @@ class Pace:
 
 
 PACES = {
-    "black": Pace(200_000, 256, 256 << 10, 8 << 20, most_ranges_per_archive=128),
+    "black": Pace(300_000, 256, 256 << 10, 8 << 20, most_ranges_per_archive=128),
+    "ruff": Pace(5_000_000, 16, 4 << 20, 32 << 20, most_ranges_per_archive=8),
     "none": Pace(10_000_000, 16, 4 << 20, 32 << 20, most_ranges_per_archive=4),
 }
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """The lines that start in [start, end) of a decoded shard. No end means the shard's end."""
 
     shard: Shard
@@ -65,33 +67,32 @@ def make_units(shards: Sequence[Shard], pace: Pace, recipe: Any) -> list[Unit]:
     unit_bytes = pace.unit_bytes(sum(shard.decoded_size for shard in shards))
     groups: list[list[Span]] = []
     room = 0
-    for shard in shards:
-        for span in _split(shard, unit_bytes, pace):
+    split = partial(_split, unit_bytes=unit_bytes, pace=pace)
+    for spans in read_ahead(split, shards, any(shard.is_remote for shard in shards)):
+        for span in spans:
             cost = max(span.weight, _OPEN_COST_BYTES)
             if cost > room:
                 groups.append([])
                 room = unit_bytes
             groups[-1].append(span)
             room -= cost
-    return [Unit(fingerprint([recipe, *map(astuple, spans)]), tuple(spans)) for spans in groups]
+    return [Unit(fingerprint([recipe, spans]), tuple(spans)) for spans in groups]
 
 
 def _most_ranges(shard: Shard, pace: Pace) -> float:
     if shard.kind in ("pickle", "source"):
         return 1
     if shard.kind == "parquet":
-        return max(1, count_row_groups(shard.path))
-    with open_decoded(shard.path, shard.kind == "jsonl") as stream:
-        # A CSV is parsed from its top, as an archive is decoded from its start.
-        seekable = stream.seekable() and shard.kind != "csv"
+        return max(1, parquet_shape(shard.path)[1])
+    # A CSV is parsed from its top, as an archive is decoded from its start.
+    seekable = shard.kind != "csv" and is_plain(shard.path, shard.kind == "jsonl")
     return math.inf if seekable else pace.most_ranges_per_archive
 
 
-def _split(shard: Shard, unit_bytes: int, pace: Pace) -> Iterator[Span]:
+def _split(shard: Shard, unit_bytes: int, pace: Pace) -> list[Span]:
     size = shard.decoded_size
     count = max(1, math.ceil(size / unit_bytes))
     if count > 1:
         count = int(min(count, _most_ranges(shard, pace)))
-    for index in range(count):
-        start, end = size * index // count, size * (index + 1) // count
-        yield Span(shard, start, end if index < count - 1 else None, end - start)
+    cuts = pairwise(size * index // count for index in range(count + 1))
+    return [Span(shard, start, end if end < size else None, end - start) for start, end in cuts]

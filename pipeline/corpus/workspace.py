@@ -3,110 +3,200 @@
 import json
 import logging
 import os
-import shutil
-from collections.abc import Iterator, Sequence
+import re
+import secrets
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pipeline.dataset.manifest import Manifest, Prefix
+from pipeline.dataset.pieces import Upload
+from pipeline.errors import InputError
+from pipeline.records.listing import names_below
 from pipeline.records.shards import Shard
-from pipeline.storage import exclusive, publish_json
+from pipeline.storage import AnyPath, exclusive, move, publish_json, read_ahead, remove_folder
+from pipeline.stores.paths import RemotePath
 
 log = logging.getLogger(__name__)
+
+_OUR_NAMES = re.compile(
+    r"lock|staged|parts|attempts|(inputs|claimed)\.json|rejects\.jsonl|\.(.*\.tmp|nfs.*|DS_Store)"
+)
 
 
 @dataclass(frozen=True)
 class Workspace:
     prefix: Prefix
+    # The workers of a killed run may outlive it, so no two runs stage their files in one place.
+    run: str = field(default_factory=lambda: secrets.token_hex(4), compare=False)
 
     @property
-    def root(self) -> Path:
+    def root(self) -> AnyPath:
         return self.prefix.file("work")
 
     @property
-    def staged(self) -> Path:
-        """Holds the dataset's files, each named by what follows `PREFIX_`."""
-        return self.root / "staged"
+    def is_remote(self) -> bool:
+        return isinstance(self.prefix.path, RemotePath)
 
     @property
-    def tokenizer(self) -> Path:
+    def staged(self) -> AnyPath:
+        """Holds the dataset's files, each named by what follows `PREFIX_`."""
+        return self.root / "staged" / self.run
+
+    @property
+    def tokenizer(self) -> AnyPath:
         return self.staged / "tokenizer"
 
     @property
-    def rejects(self) -> Path:
+    def rejects(self) -> AnyPath:
         return self.root / "rejects.jsonl"
 
     @property
-    def _parts(self) -> Path:
+    def _parts(self) -> AnyPath:
         return self.root / "parts"
 
     @property
-    def _claimed(self) -> Path:
+    def _claimed(self) -> AnyPath:
         return self.root / "claimed.json"
 
-    def part(self, unit_name: str) -> Path:
+    @property
+    def _uploads(self) -> AnyPath:
+        return self.root / "staged" / "uploads" / self.run
+
+    def part(self, unit_name: str) -> AnyPath:
         return self._parts / unit_name
 
+    def attempts(self, unit_name: str) -> AnyPath:
+        return self.root / "attempts" / unit_name
+
     @contextmanager
-    def hold(self) -> Iterator[None]:
-        """Own the prefix. After a failure the finished parts stay, for the rerun."""
-        with exclusive(self.root / "lock", str(self.prefix)):
-            _remove(self.staged)
-            self.staged.mkdir()
-            self._parts.mkdir(exist_ok=True)
+    def hold(self) -> Iterator[Callable[[], None]]:
+        """Own the prefix, and yield a check that it is still ours.
+
+        After a failure the finished parts stay, for the rerun.
+        """
+        if foreign := sorted(n for n in _names_in(self.root) if not _OUR_NAMES.fullmatch(n)):
+            raise InputError(
+                f"{self.root} would be this job's work folder, and be deleted, but it holds "
+                f"{foreign[0]}; move that, or pick another --output"
+            )
+        with exclusive(self.root / "lock", str(self.prefix)) as is_held:
+
+            def check() -> None:
+                if not is_held():
+                    raise InputError(f"another run has taken over {self.prefix}")
+
+            self._clear_staged()
+            for folder in (self.staged, self._parts, self.root / "attempts"):
+                folder.mkdir(parents=True, exist_ok=True)
             try:
-                yield
+                yield check
             finally:
-                resumable = any(self._parts.iterdir()) or self._claimed.exists()
-                _remove(self.staged if resumable else self.root)
+                if is_held():
+                    self._clear_staged()
+                    # A note that outlived its attempt is how a rerun knows to take care.
+                    kept = self._parts, self.root / "attempts"
+                    if not (any(map(_names_in, kept)) or self._claimed.exists()):
+                        remove_folder(self.root)
+
+    def finished(self) -> set[str]:
+        return _names_in(self._parts)
 
     def resume(self, shards: Sequence[Shard], unit_names: set[str]) -> set[str]:
         """Return the units that an earlier run finished, and delete its other parts."""
         listing = self.root / "inputs.json"
-        now = {shard.path: [shard.size, shard.mtime_ns] for shard in shards}
-        for path, then in (json.loads(listing.read_bytes()) if listing.exists() else {}).items():
+        now = {shard.path: [shard.size, shard.mtime_ns, shard.tag] for shard in shards}
+        for path, then in _read_json(listing, {}).items():
             if now.get(path, then) != then:
                 log.warning("%s changed since the unfinished run, and is read again", path)
         publish_json(listing, now)
-        found = {path.name for path in self._parts.iterdir()}
-        for name in found - unit_names:
-            self.part(name).unlink(missing_ok=True)
+        found = self.finished()
+        stale = [self.part(name) for name in found - unit_names]
+        list(read_ahead(lambda path: path.unlink(missing_ok=True), stale, self.is_remote))
         return found & unit_names
 
     def claimed(self) -> list[str]:
         """Files at the prefix that belong to a run which was killed while publishing."""
-        return list(json.loads(self._claimed.read_bytes())) if self._claimed.exists() else []
+        return list(_read_json(self._claimed, []))
+
+    def begin_uploads(self, names: Sequence[str]) -> dict[str, Upload]:
+        """On S3, these files go straight to their own names, and appear on `publish`."""
+        uploads = {
+            name: Upload.begin(path)
+            for name in names
+            if isinstance(path := self.prefix.file(name), RemotePath) and path.is_on_s3
+        }
+        if uploads:
+            publish_json(self._uploads, {name: upload.id for name, upload in uploads.items()})
+        return uploads
 
     def publish(self, manifest: Manifest, replaced: Sequence[str]) -> None:
         """Move the staged files to the prefix, in place of the files named in `replaced`."""
-        for name in manifest.files:
-            with (self.staged / name).open("rb") as file:
-                os.fsync(file.fileno())
+        # Whatever can be found wrong is found while the earlier dataset is still whole.
+        uploads = self._begun_uploads(self._uploads)
+        arrivals = [
+            uploads[name].check(stored.size) if name in uploads else self._check_staged(name)
+            for name, stored in manifest.files.items()
+        ]
         names = sorted({*manifest.files, *replaced, *self.claimed()})
         publish_json(self._claimed, names)
         self.prefix.manifest.unlink(missing_ok=True)
         for name in names:
             self.prefix.file(name).unlink(missing_ok=True)
         self.prefix.tokenizer.mkdir(exist_ok=True)
-        for name in manifest.files:
-            (self.staged / name).replace(self.prefix.file(name))
-        self.rejects.replace(self.prefix.rejects)
+        for arrive in arrivals:
+            arrive()
+        move(self.rejects, self.prefix.rejects)
         manifest.write(self.prefix)
-        self._claimed.unlink()
-        for part in self._parts.iterdir():
-            part.unlink()
+        self._uploads.unlink(missing_ok=True)
+        self.clear()
 
-    def owns(self, path: Path) -> bool:
+    def clear(self) -> None:
+        """Keep nothing for a rerun."""
+        self._claimed.unlink(missing_ok=True)
+        remove_folder(self._parts)
+        remove_folder(self.root / "attempts")
+
+    def owns(self, path: AnyPath) -> bool:
         """Whether a path is one that `prepare` writes: for this prefix, or beside a manifest."""
         for name in ("manifest.json", "rejects.jsonl", "tokenizer", "work"):
             if path.name.endswith(f"_{name}"):
-                other = Workspace(Prefix(Path(str(path).removesuffix(f"_{name}"))))
+                other = Workspace(Prefix(path.parent / path.name.removesuffix(f"_{name}")))
                 published = other.prefix.manifest.exists() and other.prefix.tokenizer.exists()
-                return other == self or published or other._parts.exists()
+                unfinished = other._parts.exists() or (other.root / "lock").exists()
+                return other == self or published or unfinished
         return False
 
+    def _check_staged(self, name: str) -> Callable[[], None]:
+        with (path := self.staged / name).open("rb") as file:
+            if isinstance(path, Path):
+                os.fsync(file.fileno())
+        return partial(move, path, self.prefix.file(name))
 
-def _remove(folder: Path) -> None:
-    # Workers of a failed or killed run may still be adding files. The next run clears those.
-    shutil.rmtree(folder, ignore_errors=True)
+    def _begun_uploads(self, listing: AnyPath) -> dict[str, Upload]:
+        return {
+            name: Upload(path, upload)
+            for name, upload in _read_json(listing, {}).items()
+            if isinstance(path := self.prefix.file(name), RemotePath)
+        }
+
+    def _clear_staged(self) -> None:
+        for run in _names_in(self._uploads.parent):
+            for upload in self._begun_uploads(self._uploads.parent / run).values():
+                upload.abort()  # Its parts are in no listing, and are paid for until then.
+        remove_folder(self.root / "staged")
+
+
+def _names_in(folder: AnyPath) -> set[str]:
+    paths = folder.iterdir() if folder.is_dir() else ()
+    return {names_below(folder, path)[0] for path in paths}
+
+
+def _read_json(path: AnyPath, default: Any) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return default

@@ -1,36 +1,67 @@
 """The write stage: each slice's rows go straight to their place in the final files."""
 
-import shutil
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.corpus.layouts.plan import Layout, Plans, Slice
+from pipeline.corpus.layouts.plan import Layout, Plan, Plans, Slice
+from pipeline.corpus.workspace import Workspace
 from pipeline.dataset.indexed import IndexLayout
 from pipeline.dataset.manifest import StoredFile, pair_name
+from pipeline.dataset.pieces import PieceWriter, Upload, join_pieces, put_piece
 from pipeline.dataset.ranges import RangeWriter, Written, combine
-from pipeline.errors import InputError
 from pipeline.progress import progress
+from pipeline.storage import AnyPath
+from pipeline.stores.paths import RemotePath
 from pipeline.workers import InProcess, Workers
 
 _LEAST_SHARED_BYTES = 256 << 20  # Less is written here sooner than a worker could start.
+# S3 wants 5 MiB in every part but the last, and at most 10,000 parts.
+_LEAST_TASK_BYTES, _MOST_TASKS = 32 << 20, 9_000
+
+Writer = RangeWriter | PieceWriter
+
+
+class _Task(NamedTuple):
+    split: str | None
+    number: int  # In its split, from 1.
+    slices: list[Slice]
 
 
 @dataclass(frozen=True)
 class SliceWriter:
-    """A worker. Doing a slice twice is harmless: the same bytes go to the same place."""
+    """A worker. Doing a task twice is harmless: the same bytes go to the same place."""
 
-    folder: Path
+    folder: AnyPath
+    uploads: dict[str, Upload]  # By file name.
     layout: Layout
     rows: dict[str | None, int]  # By split.
 
-    def __call__(self, task: tuple[str | None, Slice]) -> tuple[int, dict[str, list[Written]]]:
+    def __call__(self, task: _Task) -> tuple[int, dict[str, list[Written]]]:
         """Return the number of rows written, and the receipts by file name."""
-        split, piece = task
+        stems = [pair_name(task.split, key) for key in self.layout.keys]
+        with ExitStack() as stack:
+            files: dict[str, Writer] = {}
+            for name in (f"{stem}.{kind}" for stem in stems for kind in ("bin", "idx")):
+                files[name] = self.open(name, task.number)
+                stack.enter_context(files[name])
+            rows = sum(self._write(task.split, piece, files) for piece in task.slices)
+        return rows, {name: file.receipts for name, file in files.items()}
+
+    def open(self, name: str, task: int) -> Writer:
+        if isinstance(path := self.folder / name, Path):
+            return RangeWriter(path)
+        upload = self.uploads.get(name)
+        return PieceWriter(partial(upload.put_part, task) if upload else partial(put_piece, path))
+
+    def _write(self, split: str | None, piece: Slice, files: dict[str, Writer]) -> int:
         layout, index = self.layout, IndexLayout(self.rows[split], self.layout.dtype)
         stems = {key: pair_name(split, key) for key in layout.keys}
         first = {
@@ -38,60 +69,70 @@ class SliceWriter:
             for key in layout.keys
         }
         offsets = {key: at * np.dtype(layout.dtype).itemsize for key, at in first.items()}
-        with ExitStack() as stack:
-            files = {
-                name: stack.enter_context(RangeWriter(self.folder / name))
-                for stem in stems.values()
-                for name in (f"{stem}.bin", f"{stem}.idx")
-            }
-            row_lengths = []
-            for rows in layout.render(*piece.load()):
-                for key, column in zip(layout.keys, rows.columns, strict=True):
-                    files[f"{stems[key]}.bin"].write(offsets[key], column.data)
-                    offsets[key] += column.nbytes
-                row_lengths.append(rows.lengths)
-            written = np.concatenate(row_lengths)
-            for key, stem in stems.items():
-                lengths = np.ones_like(written) if key in layout.scalar_keys else written
-                for entry in index.entries(piece.first_row, first[key], lengths):
-                    files[f"{stem}.idx"].write(*entry)
-        return len(written), {name: file.receipts for name, file in files.items()}
+        row_lengths = []
+        for rows in layout.render(*piece.load()):
+            for key, column in zip(layout.keys, rows.columns, strict=True):
+                files[f"{stems[key]}.bin"].write(offsets[key], column.data)
+                offsets[key] += column.nbytes
+            row_lengths.append(rows.lengths)
+        written = np.concatenate(row_lengths)
+        for key, stem in stems.items():
+            lengths = np.ones_like(written) if key in layout.scalar_keys else written
+            for entry in index.entries(piece.first_row, first[key], lengths):
+                files[f"{stem}.idx"].write(*entry)
+        return len(written)
+
+
+def file_sizes(plans: Plans, layout: Layout) -> dict[str, int]:
+    sizes = {}
+    for (split, plan), key in product(plans.items(), layout.keys):
+        elements = plan.rows if key in layout.scalar_keys else plan.elements
+        sizes[f"{pair_name(split, key)}.bin"] = elements * np.dtype(layout.dtype).itemsize
+        sizes[f"{pair_name(split, key)}.idx"] = IndexLayout(plan.rows, layout.dtype).size
+    return sizes
 
 
 def write_rows(
-    plans: Plans, layout: Layout, folder: Path, workers: Workers
+    plans: Plans, layout: Layout, workspace: Workspace, workers: Workers
 ) -> dict[str, StoredFile]:
-    """Fill `folder` with the .bin and .idx of each split and key."""
-    sizes, indexes = {}, {}
-    for (split, plan), key in product(plans.items(), layout.keys):
-        stem, index = pair_name(split, key), IndexLayout(plan.rows, layout.dtype)
-        elements = plan.rows if key in layout.scalar_keys else plan.elements
-        sizes[f"{stem}.bin"] = elements * np.dtype(layout.dtype).itemsize
-        sizes[f"{stem}.idx"], indexes[f"{stem}.idx"] = index.size, index
-    needed, free = sum(sizes.values()), shutil.disk_usage(folder).free
-    if needed > free:
-        raise InputError(
-            f"{folder.parent.parent}: the disk has {free / 1e9:.1f} GB free, and the dataset needs "
-            f"{needed / 1e9:.1f} GB; a larger --sliding-stride or --layout documents needs less"
-        )
+    """Stage the .bin and .idx of each split and key."""
+    folder, sizes = workspace.staged, file_sizes(plans, layout)
+    counts = {split: plan.rows for split, plan in plans.items()}
+    wide = [key for key in layout.keys if key not in layout.scalar_keys]
+    large = [f"{pair_name(split, key)}.bin" for split in plans if counts[split] for key in wide]
+    writer = SliceWriter(folder, workspace.begin_uploads(large), layout, counts)
+    if isinstance(folder, Path):
+        for name, size in sizes.items():
+            with (folder / name).open("xb") as file:
+                file.truncate(size)
 
     receipts: dict[str, list[Written]] = defaultdict(list)
-    for name, size in sizes.items():
-        with (folder / name).open("xb") as file:
-            file.truncate(size)
-        if name in indexes:
-            with RangeWriter(folder / name) as writer:
-                for entry in indexes[name].frame():
-                    writer.write(*entry)
-            receipts[name] += writer.receipts
+    for split, key in product(plans, layout.keys):
+        with writer.open(name := f"{pair_name(split, key)}.idx", 0) as index:
+            for entry in IndexLayout(counts[split], layout.dtype).frame():
+                index.write(*entry)
+        receipts[name] += index.receipts
 
-    if needed < _LEAST_SHARED_BYTES:
+    if sum(sizes.values()) < _LEAST_SHARED_BYTES:
         workers = InProcess()
-    counts = {split: plan.rows for split, plan in plans.items()}
-    tasks = [(split, piece) for split, plan in plans.items() for piece in plan.slices]
+    tasks = [task for split, plan in plans.items() for task in _tasks(split, plan, layout)]
     with progress("write", sum(counts.values()), "rows") as advance:
-        for rows, by_name in workers.map(SliceWriter(folder, layout, counts), tasks):
+        for rows, by_name in workers.map(writer, tasks):
             advance(rows)
             for name, written in by_name.items():
                 receipts[name] += written
-    return {name: combine(folder / name, size, receipts[name]) for name, size in sizes.items()}
+    files = {name: combine(name, size, receipts[name]) for name, size in sizes.items()}
+    if isinstance(folder, RemotePath):
+        pieced = [(folder / name, receipts[name]) for name in sizes if name not in writer.uploads]
+        list(workers.map(join_pieces, pieced))
+    return files
+
+
+def _tasks(split: str | None, plan: Plan, layout: Layout) -> Iterator[_Task]:
+    least = max(_LEAST_TASK_BYTES // np.dtype(layout.dtype).itemsize, plan.elements // _MOST_TASKS)
+    groups: list[list[Slice]] = []
+    for piece in plan.slices:
+        if not groups or piece.first_element - groups[-1][0].first_element >= least:
+            groups.append([])
+        groups[-1].append(piece)
+    return (_Task(split, number, slices) for number, slices in enumerate(groups, 1))

@@ -7,6 +7,7 @@ sequence, then the i64 document index. Here every sequence is one document.
 import mmap
 import struct
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.errors import InputError
+from pipeline.storage import AnyPath, read_range, size_of
 
 IGNORED_LABEL = -100
 
@@ -131,6 +133,21 @@ def open_pairs(stems: dict[str, str], rows: int | None = None) -> dict[str, Inde
                 f"{stems[key]}.idx: {len(reader):,} rows, and the dataset has {rows:,}"
             )
     return readers
+
+
+def fetch_row(stem: AnyPath, row: int) -> NDArray[Any]:
+    """One row of a pair whose sizes have been checked, with no mapping, so also from a store."""
+    index, data = (stem.parent / f"{stem.name}.{kind}" for kind in ("idx", "bin"))
+    read = partial(read_range, index)
+    _, _, code, rows, _ = _HEADER.unpack(read(0, _HEADER.size))
+    if code not in _DTYPES or row >= rows:
+        raise InputError(f"{index}: not a Megatron index with a row {row}")
+    dtype = np.dtype(_DTYPES[code])
+    length = int.from_bytes(read(_HEADER.size + 4 * row, 4), "little")
+    offset = int.from_bytes(read(IndexLayout(rows, dtype.name).offsets_at + 8 * row, 8), "little")
+    if offset + length * dtype.itemsize > size_of(data):
+        raise InputError(f"{index}: the entry of row {row} is damaged")
+    return np.frombuffer(read_range(data, offset, length * dtype.itemsize), dtype)
 
 
 def _map(path: Path) -> mmap.mmap | bytes:

@@ -2,6 +2,7 @@
 
 import math
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 from tokenizers import Tokenizer
 
-from pipeline.dataset.indexed import IGNORED_LABEL, open_pairs
+from pipeline.dataset.indexed import IGNORED_LABEL, fetch_row, open_pairs
 from pipeline.dataset.locating import as_prefix
 from pipeline.dataset.manifest import Manifest
 from pipeline.errors import InputError
+from pipeline.storage import any_path
 
 
 class InspectSettings(BaseModel, frozen=True, extra="forbid"):
@@ -26,7 +28,8 @@ def inspect_dataset(settings: InspectSettings) -> dict[str, Any]:
     prefix = as_prefix(settings.prefix)
     manifest = Manifest.read(prefix)
     manifest.check_files(prefix, checksums_up_to=math.inf if settings.verify else 0)
-    for split in manifest.counts.splits or ["train"]:
+    on_disk = isinstance(prefix.path, Path)
+    for split in (manifest.counts.splits or ["train"]) if on_disk else ():
         for reader in open_pairs(*manifest.pairs(prefix, split)).values():
             if settings.verify:
                 reader.check_index()
@@ -38,8 +41,12 @@ def inspect_dataset(settings: InspectSettings) -> dict[str, Any]:
     if settings.row is not None:
         if settings.row >= rows:
             raise InputError(f"{prefix} has rows 0 to {rows - 1}, not {settings.row}")
-        tokenizer = Tokenizer.from_file(str(prefix.tokenizer / "tokenizer.json"))
-        columns = {key: reader[settings.row] for key, reader in open_pairs(stems, rows).items()}
+        tokenizer = Tokenizer.from_buffer((prefix.tokenizer / "tokenizer.json").read_bytes())
+        if on_disk:
+            columns = {key: pair[settings.row] for key, pair in open_pairs(stems, rows).items()}
+        else:
+            paths = {key: any_path(stem) for key, stem in stems.items()}
+            columns = {key: fetch_row(path, settings.row) for key, path in paths.items()}
         report["row"] = {"index": settings.row, "spans": _spans(columns, tokenizer)}
         if "length" in columns:
             label, names = int(columns["labels"][0]), manifest.settings["labels"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline.dataset.manifest import ROW_KEYS, Manifest, Prefix
 from pipeline.errors import InputError
-from pipeline.storage import local_path
+from pipeline.storage import any_path, local_path
 
 _CHECKED_BYTES = 32 << 20  # The largest file whose checksum every opening can afford.
 _CODEGEEX_KEYS = ("input_ids", "attention_mask", "labels")
@@ -23,13 +23,13 @@ class Located:
 
 def as_prefix(location: str) -> Prefix:
     """People also name a dataset by its manifest, or by one file of its pair."""
-    path = local_path(location)
-    stem = re.sub(r"(_manifest\.json|\.bin|\.idx)$", "", str(path))
-    return Prefix(Path(stem) if path.is_file() else path)
+    path = any_path(location)
+    stem = re.sub(r"(_manifest\.json|\.bin|\.idx)$", "", path.name)
+    return Prefix(path.parent / stem if stem != path.name and path.is_file() else path)
 
 
 def locate(location: str, split: str | None = None, verify: bool = False) -> Located:
-    prefix = as_prefix(location)
+    prefix = as_prefix(str(local_path(location)))  # Rows are read from a mapped file.
     # A tokenizer with no manifest is what a run that was killed while publishing leaves.
     foreign = not (prefix.manifest.exists() or prefix.tokenizer.exists())
     if foreign and (stems := _foreign_stems(prefix)):
@@ -51,7 +51,7 @@ def _foreign_stems(prefix: Prefix) -> dict[str, str]:
     stems = {key: str(prefix.file(key)) for key in ROW_KEYS}
     if exists(stems["input_ids"]):
         return {key: stem for key, stem in stems.items() if key in _CODEGEEX_KEYS or exists(stem)}
-    found = sorted(prefix.path.parent.glob(f"{glob.escape(prefix.path.name)}_*_document.idx"))
+    found = sorted(Path(str(prefix)).parent.glob(f"{glob.escape(prefix.path.name)}_*_document.idx"))
     found = [path for path in found if not _is_of_a_dataset(path)]
     if len(found) > 1:
         raise InputError(f"{prefix} has {len(found)} pairs; name one, such as {found[0]}")

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from zlib_ng import zlib_ng
 
 from pipeline.errors import InputError, explain
-from pipeline.storage import publish_json
+from pipeline.storage import AnyPath, publish_json, size_of
 
 FORMAT_VERSION = 1
 SPLITS = ("train", "valid", "test")
@@ -21,24 +21,24 @@ _READ_BYTES = 1 << 20
 class Prefix:
     """The names of a dataset's files."""
 
-    path: Path
+    path: AnyPath
 
     def __str__(self) -> str:
         return str(self.path)
 
-    def file(self, name: str) -> Path:
-        return Path(f"{self.path}_{name}")
+    def file(self, name: str) -> AnyPath:
+        return self.path.parent / f"{self.path.name}_{name}"
 
     @property
-    def manifest(self) -> Path:
+    def manifest(self) -> AnyPath:
         return self.file("manifest.json")
 
     @property
-    def rejects(self) -> Path:
+    def rejects(self) -> AnyPath:
         return self.file("rejects.jsonl")
 
     @property
-    def tokenizer(self) -> Path:
+    def tokenizer(self) -> AnyPath:
         return self.file("tokenizer")
 
 
@@ -53,7 +53,7 @@ class StoredFile(BaseModel, frozen=True):
     crc32: str
 
     @classmethod
-    def of(cls, path: Path) -> "StoredFile":
+    def of(cls, path: AnyPath) -> "StoredFile":
         size = crc = 0
         with path.open("rb") as file:
             while chunk := file.read(_READ_BYTES):
@@ -144,7 +144,7 @@ class Manifest(BaseModel, frozen=True):
             path = prefix.file(name)
             if not path.is_file():
                 faults.append(f"{path} is missing")
-            elif (size := path.stat().st_size) != stored.size:
+            elif (size := size_of(path)) != stored.size:
                 faults.append(f"{path} has {size:,} bytes, not {stored.size:,}")
             elif size <= checksums_up_to and (found := StoredFile.of(path)) != stored:
                 faults.append(f"{path} has checksum {found.crc32}, not {stored.crc32}")

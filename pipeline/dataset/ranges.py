@@ -16,6 +16,10 @@ class Written(NamedTuple):
     size: int
     crc: int
 
+    def extended(self, data: bytes | memoryview) -> "Written":
+        view = memoryview(data).cast("B")
+        return Written(self.offset, self.size + len(view), zlib_ng.crc32(view, self.crc))
+
 
 class RangeWriter:
     """Writes into an existing file, and keeps a receipt for each unbroken range."""
@@ -31,10 +35,8 @@ class RangeWriter:
 
     def write(self, offset: int, data: bytes | memoryview) -> None:
         rest = memoryview(data).cast("B")
-        start, size, crc = self._by_end.pop(offset, (offset, 0, 0))
-        self._by_end[offset + len(rest)] = Written(
-            start, size + len(rest), zlib_ng.crc32(rest, crc)
-        )
+        before = self._by_end.pop(offset, Written(offset, 0, 0))
+        self._by_end[offset + len(rest)] = before.extended(rest)
         try:
             while rest:
                 count = os.pwrite(self._file, rest, offset)
@@ -57,14 +59,14 @@ class RangeWriter:
             os.close(self._file)
 
 
-def combine(path: Path, size: int, receipts: Iterable[Written]) -> StoredFile:
+def combine(name: str, size: int, receipts: Iterable[Written]) -> StoredFile:
     """The whole file's checksum. Raises unless the ranges cover each byte exactly once."""
     end = crc = 0
     for written in sorted(receipts):
         if written.offset != end:
-            raise RuntimeError(f"{path}: a range starts at byte {written.offset}, not {end}")
+            raise RuntimeError(f"{name}: a range starts at byte {written.offset}, not {end}")
         crc = zlib_ng.crc32_combine(crc, written.crc, written.size)
         end += written.size
     if end != size:
-        raise RuntimeError(f"{path}: {end} bytes were written, and {size} were planned")
+        raise RuntimeError(f"{name}: {end} bytes were written, and {size} were planned")
     return StoredFile(size=size, crc32=f"{crc:08x}")

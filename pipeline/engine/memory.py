@@ -6,22 +6,11 @@ import mmap
 import os
 import platform
 from contextlib import suppress
-from pathlib import Path
 
-import psutil
 import torch
 
-_CGROUP = Path("/sys/fs/cgroup")
-# A container's limit, its use, and the field of memory.stat for files that it would give up.
-_CGROUP_FILES = (
-    ("memory.max", "memory.current", "memory.stat", "inactive_file"),
-    (
-        "memory/memory.limit_in_bytes",
-        "memory/memory.usage_in_bytes",
-        "memory/memory.stat",
-        "total_inactive_file",
-    ),
-)
+from pipeline.memory import free_memory
+
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # From malloc.h.
 
 
@@ -29,15 +18,7 @@ def free_bytes(device: str) -> int:
     if device == "cuda":
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info()[0]
-    free = psutil.virtual_memory().available
-    for *names, reclaimable in _CGROUP_FILES:
-        try:
-            limit, used, stat = ((_CGROUP / name).read_text() for name in names)
-            idle = dict(line.split() for line in stat.splitlines()).get(reclaimable, 0)
-            free = min(free, max(int(limit) - int(used) + int(idle), 0))
-        except (OSError, ValueError):  # The other version of cgroups, or the limit `max`.
-            continue
-    return int(free)
+    return free_memory()
 
 
 def reserve(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:

@@ -1,7 +1,6 @@
 """The settings of `evaluate`. Its flags are derived from these fields."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -10,10 +9,11 @@ from pipeline.batch.settings import Endpoint
 from pipeline.engine.request import Options
 from pipeline.engine.settings import EngineSettings
 from pipeline.scoring.settings import ScoringSettings
+from pipeline.storage import AnyPath
 from pipeline.workers import Workers
 
 # For this many CPU-seconds of a model's work: the workers, and the settings resolved for them.
-HireForModel = Callable[[float, Sequence[Path]], tuple[Workers, EngineSettings]]
+HireForModel = Callable[[float, Sequence[AnyPath]], tuple[Workers, EngineSettings]]
 
 Metric = Literal["auto", "pass@k", "line-completion", "token-accuracy", "accuracy"]
 

@@ -17,7 +17,7 @@ from pipeline.records.shards import Search, Shard, find_shards
 from pipeline.scoring.folder import ScoreFolder
 from pipeline.scoring.line_completion import task_from_source
 from pipeline.scoring.tasks import HUB_FILES, Task, TaskSet, load_tasks, read_records
-from pipeline.storage import local_path
+from pipeline.storage import AnyPath, local_path
 
 Subject = TaskSet | Manifest | list[Shard]  # Tasks, a dataset, or source code.
 
@@ -37,8 +37,8 @@ def find_subject(settings: EvaluateSettings) -> Subject:
     else:
         output = local_path(settings.output)
 
-        def is_run(each: Path) -> bool:
-            return each == output or (each.is_dir() and ScoreFolder(each).is_ours())
+        def is_run(each: AnyPath) -> bool:
+            return each == output or (each.is_dir() and ScoreFolder(Path(str(each))).is_ours())
 
         search = Search(SOURCE_SUFFIXES, one_subset=True, is_output=is_run)
         subject = find_shards([settings.tasks], search)[0]

@@ -11,13 +11,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from zlib_ng import gzip_ng, zlib_ng
 
 from pipeline.errors import InputError
 from pipeline.records.json_values import holds_values, values_as_lines
+from pipeline.storage import any_path
 
 _CHUNK_BYTES = 1 << 16
 _BUFFER_BYTES = 1 << 20
@@ -41,33 +41,42 @@ class CutShortError(InputError):
 @contextmanager
 def open_decoded(path: str, is_json: bool = True) -> Iterator[BinaryIO]:
     """Open a shard for `readline`. The stream is seekable only if the file needs no decoding."""
-    with Path(path).open("rb", buffering=_BUFFER_BYTES) as file:
-        magic = file.read(4)
+    with any_path(path).open("rb", _CHUNK_BYTES) as file:
+        yield decoded(file, path, is_json)
+
+
+def is_plain(path: str, is_json: bool) -> bool:
+    """Whether reading can start at any byte, at no cost."""
+    with open_decoded(path, is_json) as stream:
+        return stream.seekable()
+
+
+def decoded(file: BinaryIO, path: str, is_json: bool) -> BinaryIO:
+    magic = file.read(4)
+    file.seek(0)
+    chunks = stored = iter(lambda: file.read(_CHUNK_BYTES), b"")
+    if magic.startswith(_GZIP):
+        chunks = _gunzip(file, path)
+    elif magic == _ZSTD or magic[1:] == _ZSTD_SKIPPABLE:
+        chunks = _unzstd(file, path)
+    plain = chunks is stored
+
+    head, chunks = _peek(chunks)
+    for pattern, kind in _IMPOSTORS.items():
+        if re.match(pattern, head.removeprefix(codecs.BOM_UTF8)):
+            expected = "JSONL" if is_json else "text"
+            raise InputError(f"{path}: this is not {expected}; it seems to be {kind}")
+    if not (encoding := json.detect_encoding(head)).startswith("utf-8"):
+        plain = False
+        head, chunks = _peek(_transcode(chunks, encoding, path))
+    if is_json and holds_values(head):
+        plain = False
+        chunks = values_as_lines(chunks, path)
+
+    if plain:
         file.seek(0)
-        chunks = stored = iter(lambda: file.read(_CHUNK_BYTES), b"")
-        if magic.startswith(_GZIP):
-            chunks = _gunzip(file, path)
-        elif magic == _ZSTD or magic[1:] == _ZSTD_SKIPPABLE:
-            chunks = _unzstd(file, path)
-        plain = chunks is stored
-
-        head, chunks = _peek(chunks)
-        for pattern, kind in _IMPOSTORS.items():
-            if re.match(pattern, head.removeprefix(codecs.BOM_UTF8)):
-                expected = "JSONL" if is_json else "text"
-                raise InputError(f"{path}: this is not {expected}; it seems to be {kind}")
-        if not (encoding := json.detect_encoding(head)).startswith("utf-8"):
-            plain = False
-            head, chunks = _peek(_transcode(chunks, encoding, path))
-        if is_json and holds_values(head):
-            plain = False
-            chunks = values_as_lines(chunks, path)
-
-        if plain:
-            file.seek(0)
-            yield file
-        else:
-            yield io.BufferedReader(_ChunkReader(chunks), _BUFFER_BYTES)
+        return file
+    return io.BufferedReader(_ChunkReader(chunks), _BUFFER_BYTES)
 
 
 def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from pipeline.errors import InputError
-from pipeline.records.parsing import DECODER, MAX_LINE_BYTES
+from pipeline.records.parsing import DECODER, MAX_LINE_BYTES, TOO_DEEP
 
 _ARRAY = re.compile(r"\[\s*[{\]]")
 _INDENTED_RECORD = re.compile(r'\{[ \t\r]*\n\s*"')
@@ -63,11 +63,14 @@ def values_as_lines(chunks: Iterator[bytes], path: str) -> Iterator[bytes]:
         try:
             _, end = DECODER.raw_decode(buffer, position)
         except json.JSONDecodeError as error:
-            if len(buffer) - position <= MAX_LINE_BYTES and refill():
+            if len(buffer) - position > MAX_LINE_BYTES:
+                limit = f"a record does not end within the limit of {MAX_LINE_BYTES >> 20} MiB"
+                raise fault(error.pos, f"{limit} ({error.msg.removesuffix(' at')})") from None
+            if refill():
                 continue
             raise fault(error.pos, error.msg) from None
         except RecursionError:
-            raise fault(position, "nested too deeply") from None
+            raise fault(position, TOO_DEEP) from None
         if end == len(buffer) and refill():  # A number may go on in the next chunk.
             continue
         yield buffer[position:end].replace("\n", " ").encode("utf-8", "surrogateescape") + b"\n"

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 MAX_LINE_BYTES = 64 << 20
+TOO_DEEP = "nested too deeply; the limit is about 1,000 levels"  # orjson's, and Python's.
 
 # Python refuses to parse very long integers, and no field that we read can hold one.
 DECODER = json.JSONDecoder(parse_int=lambda digits: (int if len(digits) < 99 else float)(digits))
@@ -48,6 +49,8 @@ def text_field(record: dict[str, Any], name: str) -> str:
     text = record[name]
     if not isinstance(text, str):
         raise MalformedError(f"`{name}` is {_json_type(text)}, not a string")
+    if len(text) > MAX_LINE_BYTES:  # Parquet and pickles have no lines to limit.
+        raise MalformedError(f"`{name}` is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
     if not text.isascii():
         try:
             text.encode()
@@ -68,7 +71,7 @@ def _parse_leniently(line: bytes) -> Any:
         cause = error.msg.removesuffix(" at")
         raise MalformedError(f"invalid JSON: {cause} at column {error.pos + 1}") from None
     except RecursionError:
-        raise MalformedError("invalid JSON: nested too deeply") from None
+        raise MalformedError(f"invalid JSON: {TOO_DEEP}") from None
 
 
 def _json_type(value: Any) -> str:

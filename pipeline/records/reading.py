@@ -5,9 +5,8 @@ import io
 import json
 import pickle
 import tokenize
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NoReturn
 
 from pipeline.errors import InputError, first_line
@@ -23,6 +22,7 @@ from pipeline.records.parsing import (
     parse_record,
 )
 from pipeline.records.shards import Shard
+from pipeline.storage import any_path
 
 _DEFAULT_FIELDS = ("code", "prompt")
 
@@ -32,15 +32,23 @@ class RecordReader:
 
     JSONL and text count lines from the start of the range, and `lines` ends as the number of them.
     The other kinds count from the start of the shard. `text_field` is where a line of text or a
-    source file goes, and `fields` are the columns worth reading.
+    source file goes, and `fields` are the columns worth reading. `admit` is told each number, if
+    it can be before the record is parsed, and may raise `MalformedError` to leave that one out.
     """
 
     def __init__(
-        self, shard: Shard, start: int, end: int | None, text_field: str, fields: Collection[str]
+        self,
+        shard: Shard,
+        start: int,
+        end: int | None,
+        text_field: str,
+        fields: Collection[str],
+        admit: Callable[[int], None] | None = None,
     ) -> None:
         self._shard, self._start, self._end = shard, start, end
         self._text_field, self._fields = text_field, fields
-        self.lines = 0
+        self._admit = admit
+        self.lines = self.size = 0
         self.cut_short: str | None = None
 
     def __iter__(self) -> Iterator[Entry]:
@@ -53,26 +61,39 @@ class RecordReader:
             yield max(number, self.lines) + 1, MalformedError("the archive is cut short here")
 
     def _entries(self) -> Iterator[Entry]:
+        if self._shard.kind in ("jsonl", "text"):
+            yield from self._from_lines()
+            return
+        for number, record in self._parsed():
+            try:
+                if self._admit:
+                    self._admit(number)
+            except MalformedError as error:
+                record = error
+            yield number, record
+
+    def _parsed(self) -> Iterator[Entry]:
         path = self._shard.path
         match self._shard.kind:
-            case "jsonl" | "text":
-                return self._from_lines()
             case "csv":
                 return tables.read_csv(path, self._start, self._end, self._fields)
             case "parquet":
                 return tables.read_parquet(self._shard, self._start, self._end, self._fields)
             case "pickle":
                 return _read_pickle(path, self._text_field)
-            case "source":
+            case _:
                 return iter([(1, _read_source(self._shard, self._text_field))])
 
     def _from_lines(self) -> Iterator[Entry]:
         is_json = self._shard.kind == "jsonl"
         for line in read_lines(self._shard.path, self._start, self._end, is_json):
             self.lines += 1
+            self.size += len(line)
             if is_blank(line):
                 continue
             try:
+                if self._admit:
+                    self._admit(self.lines)
                 yield self.lines, parse_record(line) if is_json else self._from_text(line)
             except MalformedError as error:
                 yield self.lines, error
@@ -89,7 +110,7 @@ def _read_source(shard: Shard, text_field: str) -> dict[str, Any] | MalformedErr
     """The file as an editor shows it: in the encoding that it declares, with LF line ends."""
     if shard.size > MAX_LINE_BYTES:
         return MalformedError(f"the file is larger than the limit of {MAX_LINE_BYTES >> 20} MiB")
-    data = Path(shard.path).read_bytes()
+    data = shard.location.read_bytes()
     try:
         encoding: str = json.detect_encoding(data)
         if encoding == "utf-8" and b"coding" in data[:512]:
@@ -100,7 +121,7 @@ def _read_source(shard: Shard, text_field: str) -> dict[str, Any] | MalformedErr
         return MalformedError(f"the file is not text in a known encoding ({error})")
     if "\0" in text:
         return MalformedError("the file holds a NUL byte, so it is not source code")
-    return {text_field: text.replace("\r\n", "\n"), "path": shard.path}
+    return {text_field: text.replace("\r\n", "\n"), "path": shard.location.as_posix()}
 
 
 class _PlainData(pickle.Unpickler):
@@ -112,7 +133,7 @@ class _PlainData(pickle.Unpickler):
 
 def _read_pickle(path: str, text_field: str) -> Iterator[Entry]:
     """CodeSearchNet's list of dicts. The text is `function`, with its whitespace collapsed."""
-    with Path(path).open("rb") as file:
+    with any_path(path).open("rb") as file:
         try:
             records = _PlainData(file, encoding="utf-8").load()
         except Exception as error:  # A damaged pickle can raise nearly any kind.

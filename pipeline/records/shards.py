@@ -2,16 +2,17 @@
 
 import glob
 import logging
-import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from pathlib import Path, PurePath
+from typing import Literal, NamedTuple
 
 from pipeline.errors import InputError, UsageError
-from pipeline.storage import local_path
+from pipeline.records.listing import Skip, matches, names_below, walk
+from pipeline.storage import AnyPath, any_path
+from pipeline.stores.paths import RemotePath
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +32,19 @@ _NOT_BARE = frozenset({".html", ".log", ".md", ".py", ".tar", ".xml"})
 _SUBSETS = {"train": "train", "dev": "dev", "valid": "dev", "validation": "dev", "test": "test"}
 
 
-@dataclass(frozen=True)
-class Shard:
+class Shard(NamedTuple):
     path: str
     size: int
     mtime_ns: int
     kind: Kind = "jsonl"
+    tag: str = ""  # S3 gives this in place of the time.
 
     @classmethod
-    def at(cls, path: Path, kind: Kind = "jsonl") -> "Shard":
+    def at(cls, path: AnyPath, kind: Kind = "jsonl") -> "Shard":
         try:
+            if isinstance(path, RemotePath):
+                entry = path.entry()
+                return cls(str(path), entry.size, entry.mtime_ns, kind, entry.tag)
             status = path.stat()
         except FileNotFoundError:
             raise InputError(f"{path}: no such file or folder") from None
@@ -48,10 +52,24 @@ class Shard:
             raise InputError(f"{path}: not a regular file")
         return cls(str(path), status.st_size, status.st_mtime_ns, kind)
 
+    def check_unchanged(self) -> None:
+        if Shard.at(self.location, self.kind) != self:
+            raise InputError(f"{self.path} changed while it was being read; run the job again")
+
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.path
+
+    @property
+    def location(self) -> AnyPath:
+        return any_path(self.path) if self.is_remote else Path(self.path)
+
     @property
     def decoded_size(self) -> int:
         """An estimate, which is what a shard's ranges divide."""
-        packed = self.kind == "parquet" or Path(self.path).suffix.lower() in _COMPRESSED_SUFFIXES
+        name = self.location.name if self.is_remote else self.path
+        suffix = name[name.rfind(".") :].lower()
+        packed = self.kind == "parquet" or suffix in _COMPRESSED_SUFFIXES
         return self.size * (_USUAL_COMPRESSION if packed else 1)
 
 
@@ -65,12 +83,13 @@ class Search:
     one_subset: bool = False  # Refuse a folder that holds several, unless `subset` picks one.
     folders: Sequence[str] = ()  # Only the files below folders with these names.
     # A search never picks up what this claims, so a dataset may lie in the folder of its inputs.
-    is_output: Callable[[Path], bool] = lambda path: False
+    is_output: Skip = lambda path: False
 
-    def kind_of(self, path: Path) -> Kind | None:
-        suffix = path.suffix.lower()
+    def kind_of(self, path: AnyPath) -> Kind | None:
+        name = PurePath(path.name.lower())
+        suffix = name.suffix
         if suffix in _COMPRESSED_SUFFIXES:
-            inner = Path(path.stem).suffix.lower()
+            inner = PurePath(name.stem).suffix
             return _KINDS.get(inner, None if inner in _NOT_BARE else "jsonl")
         return _KINDS.get(suffix, "source" if suffix in self.source_suffixes else None)
 
@@ -80,11 +99,11 @@ def find_shards(inputs: Sequence[str], search: Search) -> tuple[list[Shard], int
 
     A file that is named, or matched by a glob, is a shard whatever its suffix.
     """
-    shards: dict[Path, Shard] = {}
+    shards: dict[AnyPath, Shard] = {}
     other_files = 0
     for name in inputs:
         found: set[Shard] = set()
-        for match in _matches(local_path(name), search):
+        for match in _matches(any_path(name), search):
             if match.is_dir():
                 inside, others = _search_folder(match, search)
                 found.update(inside)
@@ -97,7 +116,7 @@ def find_shards(inputs: Sequence[str], search: Search) -> tuple[list[Shard], int
                     found.add(shard)
                 else:
                     other_files += 1
-        if not found and search.subset and local_path(name).is_dir():
+        if not found and search.subset and any_path(name).is_dir():
             raise InputError(f"{name}: no file is named {search.subset}, as --subset asks")
         if not (found or search.subset):
             raise InputError(
@@ -105,31 +124,30 @@ def find_shards(inputs: Sequence[str], search: Search) -> tuple[list[Shard], int
                 f"{', '.join(_KINDS)}, .gz or .zst"
             )
         for shard in sorted(found, key=lambda shard: shard.path):
-            if shards.setdefault(Path(shard.path).resolve(), shard) is not shard:
+            if shards.setdefault(shard.location.resolve(), shard) is not shard:
                 log.warning("%s is among the inputs twice; it is read once", shard.path)
     if not shards:
         raise InputError(f"no input is named {search.subset}, as --subset asks")
     return list(shards.values()), other_files
 
 
-def _matches(location: Path, search: Search) -> list[Path]:
-    if location.exists() or not glob.has_magic(str(location)):
+def _matches(location: AnyPath, search: Search) -> list[AnyPath]:
+    if not glob.has_magic(location.as_posix()) or location.exists():
         return [location]
-    found = map(Path, glob.glob(str(location), recursive=True))  # noqa: PTH207
-    if matches := [path for path in found if not search.is_output(path)]:
-        return matches
+    if found := matches(location, search.is_output):
+        return found
     raise InputError(f"{location}: no file matches this pattern")
 
 
-def _search_folder(folder: Path, search: Search) -> tuple[list[Shard], int]:
-    paths = list(_walk(folder, search.is_output, frozenset()))
+def _search_folder(folder: AnyPath, search: Search) -> tuple[list[Shard], int]:
+    paths = list(walk(folder, search.is_output))
     shards = [
         Shard.at(path, kind)
         for path in paths
         if (kind := search.kind_of(path))
         and search.kind in (None, kind)
         and (kind != "source" or path.is_file())  # Repositories hold links to nowhere.
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not any(name.startswith(".") for name in names_below(folder, path))
     ]
     shards = _below(shards, folder, search.folders)
     if search.subset:
@@ -150,12 +168,10 @@ def _search_folder(folder: Path, search: Search) -> tuple[list[Shard], int]:
     return shards, len(paths) - len(shards)
 
 
-def _below(shards: list[Shard], folder: Path, names: Sequence[str]) -> list[Shard]:
+def _below(shards: list[Shard], folder: AnyPath, names: Sequence[str]) -> list[Shard]:
     if not names:
         return shards
-    above = [
-        {p.lower() for p in Path(s.path).relative_to(folder.parent).parts[:-1]} for s in shards
-    ]
+    above = [set(map(str.lower, names_below(folder.parent, s.location)[:-1])) for s in shards]
     wanted = {name.lower() for name in names}
     if missing := sorted(wanted.difference(*above)):
         raise InputError(f"{folder}: --languages names {missing[0]}, and no such folder has shards")
@@ -165,21 +181,4 @@ def _below(shards: list[Shard], folder: Path, names: Sequence[str]) -> list[Shar
 def _subset_of(shard: Shard) -> str | None:
     if shard.kind == "source":  # A `test.py` is no subset.
         return None
-    return _SUBSETS.get(Path(shard.path).name.partition(".")[0].lower())
-
-
-def _walk(
-    folder: Path, is_output: Callable[[Path], bool], ancestors: frozenset[Path]
-) -> Iterator[Path]:
-    target = folder.resolve()
-    if target in ancestors:  # A link back up the tree.
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            path = folder / entry.name
-            if is_output(path):
-                continue
-            if entry.is_dir():
-                yield from _walk(path, is_output, ancestors | {target})
-            else:
-                yield path
+    return _SUBSETS.get(shard.location.name.partition(".")[0].lower())

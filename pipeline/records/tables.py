@@ -4,10 +4,10 @@ import codecs
 import csv
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from itertools import chain
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 from pipeline.errors import InputError, first_line
@@ -15,9 +15,12 @@ from pipeline.records.decoding import CutShortError
 from pipeline.records.lines import read_lines
 from pipeline.records.parsing import MAX_LINE_BYTES, Entry, MalformedError
 from pipeline.records.shards import Shard
+from pipeline.storage import any_path
 
 _DELIMITERS = ",;\t|"
-_PARQUET_BATCH_ROWS = 256
+_TITLE_LINES = 10  # The most that may stand above a header.
+_HEADER_BYTES = 1 << 16  # Of a line, to tell a header by.
+_BATCH_ROWS, _BATCH_BYTES = 256, 16 << 20  # Of Parquet.
 
 
 def read_csv(path: str, start: int, end: int | None, fields: Collection[str]) -> Iterator[Entry]:
@@ -38,7 +41,7 @@ def read_csv(path: str, start: int, end: int | None, fields: Collection[str]) ->
 
     row_start, number = 0, 1
     try:
-        header, rows = _read_header(lines(), path)
+        header, rows = _read_header(lines(), path, fields)
         # Spreadsheets pad rows. But with one column, a last comma is more likely the text's own.
         most = 1 if len(header) == 1 else math.inf
         while header and not header[-1]:
@@ -65,18 +68,51 @@ def read_csv(path: str, start: int, end: int | None, fields: Collection[str]) ->
             raise
 
 
-def _read_header(lines: Iterator[str], path: str) -> tuple[list[str], Iterator[list[str]]]:
-    filled = (line for line in lines if line.strip(f"{_DELIMITERS} \r\n"))
-    first = next(filled, "")
-    if declared := re.fullmatch(r"sep=(.)\s*", first):  # Excel's own way to name the delimiter.
-        delimiter, first = declared[1], next(filled, "")
-    else:
-        usual = "\t" if ".tsv" in Path(path).name.lower() else ","
-        delimiter = max(usual + _DELIMITERS, key=first.count)
+def _find_header(path: str, fields: Collection[str]) -> tuple[int, str]:
+    """How many lines stand above the header, and its delimiter.
+
+    It is the first filled line, unless only titles of one cell precede a line that names a field.
+    """
+    usual = "\t" if ".tsv" in any_path(path).name.lower() else ","
+    wanted, declared = {field.lower() for field in fields}, None
+    candidates: list[tuple[int, str, str]] = []
+
+    def cells(text: str, delimiter: str) -> list[str]:
+        row = next(csv.reader([text], delimiter=delimiter))
+        return list(filter(None, (cell.strip().lower() for cell in row)))
+
+    def is_title(text: str, delimiter: str) -> bool:
+        row = cells(text, delimiter)
+        return len(row) == 1 and not re.search(rf"[{_DELIMITERS}][^\d\s]", row[0])
+
+    with suppress(CutShortError, csv.Error):  # Reading the rows reports these.
+        for above, line in enumerate(read_lines(path, is_json=False)):
+            text = line[:_HEADER_BYTES].decode("utf-8-sig", "replace").rstrip("\r\n")
+            if not candidates and (hint := re.fullmatch(r"sep=(.)\s*", text)):
+                declared = hint[1]  # Excel's own way to name the delimiter.
+            elif text.strip(f"{_DELIMITERS} "):
+                delimiter = declared or max(usual + _DELIMITERS, key=text.count)
+                candidates.append((above, delimiter, text))
+                if wanted.intersection(header := cells(text, delimiter)):
+                    titles = (is_title(title, delimiter) for *_, title in candidates[:-1])
+                    # In a file of one column, only a blank line tells a title from a row.
+                    is_set_off = len(header) > 1 or above >= len(candidates) + bool(declared)
+                    if is_set_off and all(titles):
+                        return above, delimiter
+                    break
+                if len(candidates) > _TITLE_LINES:
+                    break
+    return candidates[0][:2] if candidates else (0, usual)
+
+
+def _read_header(
+    lines: Iterator[str], path: str, fields: Collection[str]
+) -> tuple[list[str], Iterator[list[str]]]:
     csv.field_size_limit(MAX_LINE_BYTES)
-    rows = csv.reader(chain([first], lines), delimiter=delimiter, strict=True)
-    header = [name.strip() for name in next(rows)]
-    if twice := [name for name in header if name and header.count(name) > 1]:
+    above, delimiter = _find_header(path, fields)
+    rows = csv.reader(islice(lines, above, None), delimiter=delimiter, strict=True)
+    header = [name.strip() for name in next(rows, [])]
+    if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"{path}: the header has the column {twice[0]!r} twice")
     return header, rows
 
@@ -95,16 +131,19 @@ def read_parquet(
             number, before = before, before + file.metadata.row_group(group).num_rows
             if not start <= place < (math.inf if end is None else end):
                 continue
-            for batch in file.iter_batches(_PARQUET_BATCH_ROWS, [group], wanted, use_threads=False):
+            size = max(file.metadata.row_group(group).total_byte_size, 1)
+            rows = min(max(_BATCH_BYTES * (before - number) // size, 1), _BATCH_ROWS)
+            for batch in file.iter_batches(rows, [group], wanted, use_threads=False):
                 columns = {name: _values(batch[name]) for name in wanted}
                 for row in range(batch.num_rows):
                     number += 1
                     yield number, unread | {name: values[row] for name, values in columns.items()}
 
 
-def count_row_groups(path: str) -> int:
+def parquet_shape(path: str) -> tuple[int, int]:
+    """Rows, and row groups."""
     with _open_parquet(path) as file:
-        return int(file.num_row_groups)
+        return file.metadata.num_rows, file.num_row_groups
 
 
 @contextmanager
@@ -113,8 +152,8 @@ def _open_parquet(path: str) -> Iterator[Any]:
     import pyarrow.parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            yield file
+        with any_path(path).open("rb") as stored:
+            yield pyarrow.parquet.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path}: not a readable Parquet file ({first_line(error)})") from None
 

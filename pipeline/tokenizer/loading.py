@@ -14,7 +14,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from pipeline.errors import InputError, first_line
-from pipeline.storage import read_json_object
+from pipeline.storage import AnyPath, read_json_object
 from pipeline.tokenizer import closed, rook
 from pipeline.tokenizer.presets import GPT2, PRESETS
 
@@ -54,7 +54,7 @@ class CorpusTokenizer:
     def fingerprint(self) -> str:
         return hashlib.sha256(f"{self.eod_id}\n{self.definition}".encode()).hexdigest()
 
-    def save(self, folder: Path, defaults: Mapping[str, Any] | None = None) -> None:
+    def save(self, folder: AnyPath, defaults: Mapping[str, Any] | None = None) -> None:
         """Write a folder that `load_tokenizer` and transformers' `AutoTokenizer` both open."""
         config = {
             **(defaults or {}),
@@ -65,7 +65,9 @@ class CorpusTokenizer:
         }
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "tokenizer.json").write_bytes(self.definition.encode())
-        (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")
+        (folder / "tokenizer_config.json").write_bytes(
+            json.dumps(config, indent=2).encode() + b"\n"
+        )
 
 
 def load_tokenizer(name: str) -> CorpusTokenizer:

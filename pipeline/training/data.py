@@ -99,7 +99,7 @@ def _tokenizer(located: Located, settings: TrainSettings) -> CorpusTokenizer:
                 f"{tokenizer.vocab_size}; name the --tokenizer that it was made with"
             )
         return tokenizer
-    own = load_saved(located.prefix.tokenizer)
+    own = load_saved(Path(str(located.prefix.tokenizer)))
     if settings.tokenizer:
         named = load_tokenizer(settings.tokenizer)
         added_tokens(own, named, f"--tokenizer {settings.tokenizer}")

@@ -112,6 +112,13 @@ def test_serve_answers_http_and_generate_until_it_is_stopped(
         flags = ["--tasks", tasks, "--max-tokens", 5, "--output", tmp_path / "run"]
         assert cluster.run("evaluate", *model, *flags)["samples"] == 2
         assert "another command runs the app" in cluster.run("serve", *model, status=1)
+
+        flags = ["--tokenizer", model[1], "--text-field", "prompt", "--output", tmp_path / "set"]
+        with cluster.start("prepare", job[0], *flags) as waiting:
+            assert "all 2 are held by other jobs or by Serve" in waiting.stderr.readline()
+            server.terminate()
+            assert json.loads(waiting.communicate(timeout=300)[0])["kept"] == 40
+        server.wait(60)
     assert server.returncode == 0
     with pytest.raises(httpx.ConnectError):
         client.get("/health")

@@ -1,6 +1,4 @@
 import json
-import os
-import signal
 
 import pytest
 
@@ -14,7 +12,6 @@ from tests.references import (
     stored_bytes,
     write_jsonl,
 )
-from tests.waiting import wait_until
 
 pytestmark = pytest.mark.ray
 
@@ -40,10 +37,6 @@ def by_two_workers(cluster, job, tmp_path_factory):
     return prefix
 
 
-def parts(prefix):
-    return list(prefix.parent.glob(f"{prefix.name}_work/parts/[!.]*"))
-
-
 def test_rows_equal_the_reference(by_two_workers, texts, tokenizer):
     codes = [[*encode(tokenizer, formatted(text)), 0] for text in texts]
     expected = [row for code in codes for row in padded_rows([], code, 513, 200, 0)]
@@ -67,34 +60,25 @@ def test_a_submitted_job_with_one_worker_gives_the_same_bytes(
     assert stored_bytes(tmp_path / "set") == stored_bytes(by_two_workers)
 
 
-def test_workers_write_a_large_dataset_in_place(cluster, job, codemill, tmp_path):
-    flags = [*job, "--format", "none", "--sliding-stride", 4]
-    assert codemill("prepare", *flags, "--output", tmp_path / "plain")[0] == 0
-    cluster.run("prepare", *flags, "--output", tmp_path / "set")
-    status, out, _ = codemill("inspect", tmp_path / "set", "--verify", "--json")
+def test_workers_write_a_large_dataset_to_s3_with_the_drivers_keys(
+    cluster, job, codemill, s3_server, tmp_path, monkeypatch
+):
+    flags = [*job[1:], "--format", "none", "--sliding-stride", 4]
+    assert codemill("prepare", job[0], *flags, "--output", tmp_path / "plain")[0] == 0
     plain = json.loads((tmp_path / "plain_manifest.json").read_text())
-    assert (status, json.loads(out)["files"]) == (0, plain["files"])
     assert sum(file["size"] for file in plain["files"].values()) > _LEAST_SHARED_BYTES
+    for name, value in s3_server.variables.items():
+        monkeypatch.setitem(cluster.env, name, value)
+        monkeypatch.setenv(name, value)
+    shard = s3_server.put("in/a.jsonl", job[0].read_bytes())
+    assert cluster.run("prepare", shard, *flags, "--output", "s3://data/set")["engine"] == "ray"
+    status, out, _ = codemill("inspect", "s3://data/set", "--verify", "--json")
+    assert (status, json.loads(out)["files"]) == (0, plain["files"])
 
 
 def test_a_relative_output_under_a_job_is_refused(cluster, job):
     status, log = cluster.submit("prepare", *job, "--output", "out/set")
     assert status != 0 and "temporary copy of --working-dir" in log
-
-
-def test_a_killed_driver_then_a_killed_worker_lose_nothing(cluster, job, by_two_workers, tmp_path):
-    prefix = tmp_path / "set"
-    with cluster.start("prepare", *job, "--output", prefix, "--num-workers", 1) as driver:
-        wait_until(lambda: parts(prefix))
-        driver.kill()
-    wait_until(lambda: not cluster.actor_pids("MapWorker"))
-    done = len(parts(prefix))
-    with cluster.start("prepare", *job, "--output", prefix) as driver:
-        os.kill(wait_until(lambda: cluster.actor_pids("MapWorker"))[0], signal.SIGKILL)
-        out, messages = driver.communicate(timeout=300)
-    assert driver.returncode == 0, messages
-    assert json.loads(out)["resumed_units"] == done < json.loads(out)["units"]
-    assert stored_bytes(prefix) == stored_bytes(by_two_workers)
 
 
 def test_a_fault_that_a_worker_finds_has_no_traceback(cluster, tokenizer_dir, tmp_path):

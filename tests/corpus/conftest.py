@@ -56,3 +56,8 @@ def small_units(monkeypatch):
             monkeypatch.setitem(units.PACES, name, units.Pace(10**9, 1, size, size, 8))
 
     return shrink
+
+
+@pytest.fixture(autouse=True)
+def _with_no_ray(in_process):
+    pass

@@ -40,6 +40,21 @@ def test_a_csv_gives_each_row_once_however_it_is_cut(prepare, small_units, name,
     assert prepare.summary["units"] > 1
 
 
+@pytest.mark.parametrize("title", ["Snippets, May 2024\n", "sep=;\nSnippets;\n;\nBy us;\n\n"])
+def test_a_title_above_the_header_is_passed_over(prepare, title):
+    path = prepare.shard.with_name("a.csv")
+    path.write_text(f"{title}id;CODE\n1;a, b\n2\n")
+    assert prepare.documents(path, *LENIENT) == ["a, b"]
+    assert rejects(prepare)[0][0] == title.count("\n") + 3
+
+
+def test_rows_are_not_taken_for_titles_when_a_later_one_looks_like_a_header(prepare):
+    path = prepare.shard.with_name("a.csv")
+    for text in ("kind,body\nx,a\ncode,b\nx,c\n", "body\nf()\ntext\ng()\n"):
+        path.write_text(text)
+        assert "3 of 3 lines are malformed" in prepare.fails(path)
+
+
 def test_a_csv_row_of_the_wrong_size_is_rejected_by_its_line(prepare, small_units):
     rows = [["id", "code"], [1, "a\n" * 900], [2, "b", "c"], [3], [4, "d"]]
     small_units(500)

@@ -1,5 +1,7 @@
 import gzip
 import json
+import subprocess
+import sys
 
 import pyarrow
 import pytest
@@ -83,6 +85,28 @@ def test_a_line_past_the_limit_is_rejected_and_its_neighbours_kept(prepare, monk
     records = [{"code": "a"}, {"code": "x" * (3 << 20)}, {"code": "b"}]
     assert prepare.documents(records, "--max-reject-rate", 1) == ["a", "b"]
     assert "shard.jsonl:2: the line is longer than the limit of 1 MiB" in prepare.messages
+
+
+def test_a_giant_line_and_a_giant_shard_fit_in_little_memory(prepare, tokenizer_dir):
+    """2 GB unpack from one archive, for a process that may have 1."""
+    filler = gzip.compress(b" " * 10_000_000)
+    padded = gzip.compress(b'{"code":"b"') + filler + gzip.compress(b"}\n")
+    giant = gzip.compress(b'{"code":"') + filler * 100 + gzip.compress(b'"}\n')
+    prepare.shard.write_bytes(padded * 50 + giant + padded * 50)
+    capped = "import resource as r; r.setrlimit(r.RLIMIT_DATA, (10**9,) * 2); import jobs.cli as c"
+    flags = ["--tokenizer", tokenizer_dir, "--output", prepare.prefix, "--format", "none", "--json"]
+    argv = [sys.executable, "-c", f"{capped}; c.main()", "prepare", prepare.shard, *flags]
+    ended = subprocess.run(argv, capture_output=True, text=True)
+    assert ":51: the line is longer than the limit of 64 MiB" in ended.stderr
+    assert json.loads(ended.stdout)["kept"] == 100
+
+
+def test_a_line_of_fifty_megabytes_is_kept(prepare, tokenizer):
+    piece = "x = 1\n"
+    records = [{"code": "a"}, {"code": piece * 7_000_000}, {"code": "b"}]
+    summary = prepare(write_jsonl(prepare.shard, records), "--layout", "documents")
+    tokens = 7_000_000 * len(tokenizer.encode(piece)) + len(tokenizer.encode("a\nb\n")) + 3
+    assert (summary["kept"], summary["tokens"]) == (3, tokens)
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, zstd])

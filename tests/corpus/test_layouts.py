@@ -11,8 +11,10 @@ from pipeline.corpus.layouts.blocks import CUT_AFTER, CUT_BEFORE, Blocks, EvalBl
 from pipeline.corpus.layouts.packed import Packed
 from pipeline.corpus.layouts.per_record import Labelled, Padded
 from pipeline.corpus.parts import Part, PartSummary, PartWriter, Records
+from pipeline.corpus.workspace import Workspace
 from pipeline.corpus.writing import write_rows
 from pipeline.dataset.indexed import IndexedReader
+from pipeline.dataset.manifest import Prefix
 from pipeline.workers import InProcess
 from tests.references import block_rows, eval_block_rows, labelled_row, packed_rows, padded_rows
 
@@ -39,11 +41,13 @@ def lay_out(tmp_path, monkeypatch):
                 part.add(
                     tokens, Records(*np.array(table, int).reshape(-1, 3).T), np.zeros(len(some))
                 )
-                part.finish([], PartSummary(token_dtype="<u2"))
+                part.finish(PartSummary(token_dtype="<u2"))
+                part.close()
             sections += Part(tmp_path / str(index)).sections
         planned = layout.plan(sections)
-        write_rows({None: planned}, layout, tmp_path, InProcess())
-        readers = [IndexedReader(str(tmp_path / key)) for key in layout.keys]
+        (workspace := Workspace(Prefix(tmp_path / "set"))).staged.mkdir(parents=True)
+        write_rows({None: planned}, layout, workspace, InProcess())
+        readers = [IndexedReader(str(workspace.staged / key)) for key in layout.keys]
         return [tuple(r[row].tolist() for r in readers) for row in range(planned.rows)], planned
 
     return run

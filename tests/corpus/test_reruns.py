@@ -4,8 +4,10 @@ import os
 
 import pytest
 
-from pipeline.corpus.tokenizing import UnitTokenizer
+from pipeline.corpus import job as prepare_job
+from pipeline.corpus.workspace import Workspace
 from pipeline.storage import exclusive
+from tests.corpus.interrupting import interrupt_after
 from tests.references import stored_bytes, write_jsonl
 
 
@@ -14,19 +16,6 @@ def job(prepare, sources, small_units):
     small_units(20_000)
     shard = write_jsonl(prepare.shard, [{"code": code} for code in sources])
     return [shard, "--format", "none", "--seq-len", 300]
-
-
-def interrupt_after(monkeypatch, prepare, job, count):
-    original, calls = UnitTokenizer.__call__, iter(range(count))
-
-    def call(self, unit):
-        if next(calls, None) is None:
-            raise KeyboardInterrupt
-        return original(self, unit)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(UnitTokenizer, "__call__", call)
-        assert "interrupted" in prepare.fails(*job)
 
 
 def test_an_interrupted_run_resumes_and_leaves_no_parts(prepare, job, monkeypatch, tmp_path):
@@ -64,6 +53,12 @@ def test_files_of_another_tool_are_not_replaced(prepare, job):
     assert theirs.read_text() == "1\n"
 
 
+def test_a_folder_with_the_name_of_the_work_folder_is_not_deleted(prepare, job):
+    theirs = write_jsonl(prepare.prefix.with_name("set_work") / "notes.jsonl", [1])
+    assert "it holds notes.jsonl" in prepare.fails(*job, "--overwrite")
+    assert theirs.exists()
+
+
 def test_a_full_disk_is_named_and_the_earlier_dataset_stays_whole(
     prepare, job, monkeypatch, codemill
 ):
@@ -92,3 +87,20 @@ def test_a_dataset_in_the_folder_of_its_inputs_is_not_read_as_input(prepare, job
         "--overwrite",
     ]
     assert prepare(*flags)["read"] == prepare(*flags)["read"]
+
+
+def test_an_input_that_is_edited_during_the_run_is_named(prepare, job, monkeypatch):
+    def edit_after(*arguments, tokenize=prepare_job._tokenize):
+        tokenize(*arguments)
+        prepare.shard.write_text("{}")
+
+    monkeypatch.setattr(prepare_job, "_tokenize", edit_after)
+    assert f"{prepare.shard} changed while it was being read" in prepare.fails(*job)
+
+
+def test_the_parts_of_a_run_that_died_after_publishing_are_cleared(prepare, job, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Workspace, "clear", lambda self: None)
+        prepare(*job)
+    assert (work := prepare.prefix.with_name("set_work")).exists()
+    assert prepare(*job)["units"] == 0 and not work.exists()

@@ -1,9 +1,12 @@
+import random
+
 import numpy as np
 import pytest
 
 from pipeline.dataset.indexed import IndexedReader, IndexLayout
 from pipeline.dataset.manifest import StoredFile
 from pipeline.dataset.ranges import RangeWriter, combine
+from pipeline.errors import InputError
 
 
 def write_index(path, *runs):
@@ -46,3 +49,29 @@ def test_a_range_that_is_missing_or_written_twice_is_caught(tmp_path):
     for wrong in (receipts[1:], receipts + receipts[:1]):
         with pytest.raises(RuntimeError):
             combine(tmp_path, layout.size, wrong)
+
+
+def test_a_damaged_index_is_named_or_still_tiles_its_data(tmp_path):
+    refused = 0
+    for seed in range(1500):
+        rng = random.Random(seed)
+        lengths = [rng.randint(1, 5) for _ in range(rng.randint(1, 6))]
+        (tmp_path / "a.idx").unlink(missing_ok=True)
+        write_index(tmp_path / "a.idx", lengths)
+        (data := np.arange(sum(lengths), dtype="<i4")).tofile(tmp_path / "a.bin")
+        index = (tmp_path / "a.idx").read_bytes()
+        at = rng.randrange(len(index))
+        noise = rng.choice([rng.randbytes(1), rng.randbytes(8), b"\xff" * 8, bytes(4), b"\x01"])
+        gone = rng.choice([len(noise)] * 8 + [0, 999])
+        (tmp_path / "a.idx").write_bytes(index[:at] + noise + index[at + gone :])
+        try:
+            reader = IndexedReader(str(tmp_path / "a"))
+            if rng.random() < 0.5:
+                reader.check_index()
+            rows = [reader[row].tolist() for row in range(len(reader))]
+        except InputError as error:
+            assert str(tmp_path / "a.") in str(error)
+            refused += 1
+        else:
+            assert rows == [row.tolist() for row in np.split(data, np.cumsum(lengths)[:-1])], seed
+    assert 700 < refused < 1400

@@ -1,19 +1,37 @@
 """The layout that a job's settings ask for."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pipeline.corpus.layouts.blocks import CUT_AFTER, CUT_BEFORE, Blocks, EvalBlocks
 from pipeline.corpus.layouts.packed import Packed
 from pipeline.corpus.layouts.per_record import Documents, Labelled, Padded
-from pipeline.corpus.layouts.plan import Layout
+from pipeline.corpus.layouts.plan import Layout, Plans
+from pipeline.corpus.parts import Part, total_counts
 from pipeline.corpus.settings import PrepareSettings
+from pipeline.dataset.manifest import SPLITS
 from pipeline.tokenizer.loading import CorpusTokenizer
 
 _MEGATRON_UINT16_LIMIT = 65_500
 _WORD_STARTS = ("\u0120", "\u2581", "<NUM_LIT")  # A space in byte-level BPE and in SentencePiece.
 
 
-def make_layout(settings: PrepareSettings, tokenizer: CorpusTokenizer, text_field: str) -> Layout:
+def plan_rows(
+    parts: Sequence[Part], settings: PrepareSettings, tokenizer: CorpusTokenizer
+) -> tuple[Layout, Plans]:
+    # The field that most records took their text from names the `documents` files.
+    fields = total_counts(parts, "text_fields")
+    field = settings.text_field or max(fields, key=fields.__getitem__, default="code")
+    layout = _make_layout(settings, tokenizer, field)
+    return layout, {
+        SPLITS[index] if settings.split else None: layout.plan([p.sections[index] for p in parts])
+        for index, share in enumerate(settings.split or [1])
+        if share
+    }
+
+
+def _make_layout(settings: PrepareSettings, tokenizer: CorpusTokenizer, text_field: str) -> Layout:
     length, discard, pad_id = settings.seq_len, settings.discard_overlong, tokenizer.pad_id
     match settings.layout:
         case "padded":

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.corpus.layouts.plan import Ints, Plan, Rows, Slice, Source, rows_per_render, starts
-from pipeline.corpus.parts import Records, Section
+from pipeline.corpus.parts import Records, Section, with_records
 from pipeline.dataset.indexed import IGNORED_LABEL
 
 WINDOW_RECORDS = 1 << 16
@@ -98,8 +98,7 @@ def _windows(sections: Sequence[Section]) -> Iterator[tuple[tuple[Source, ...], 
     sources: list[Source] = []
     held: list[Records] = []
     records_left, tokens_left = WINDOW_RECORDS, WINDOW_TOKENS
-    for section in sections:
-        records = section.records()
+    for section, records in with_records(sections):
         token_at, first = starts(records.total), 0
         while first < section.record_count:
             filled = int(np.searchsorted(token_at, token_at[first] + tokens_left))

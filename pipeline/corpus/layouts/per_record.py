@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pipeline.corpus.layouts import plan as planning
 from pipeline.corpus.layouts.plan import Ints, Plan, Rows, Slice, Source, rows_per_render, starts
-from pipeline.corpus.parts import Records, Section
+from pipeline.corpus.parts import Records, Section, with_records
 from pipeline.dataset.indexed import IGNORED_LABEL
 
 
@@ -29,8 +29,7 @@ class PerRecord(ABC):
 
     def plan(self, sections: Sequence[Section]) -> Plan:
         plan = Plan()
-        for section in sections:
-            records = section.records()
+        for section, records in with_records(sections):
             footprint = self.footprint(records)
             row_at, element_at = starts(footprint.rows), starts(footprint.elements)
             token_at = starts(records.total)

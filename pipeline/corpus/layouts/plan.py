@@ -31,11 +31,11 @@ class Slice:
     row_lengths: Ints | None = None  # For layouts that cut the tokens without regard to records.
 
     def load(self) -> tuple[NDArray[Any], Records]:
-        tokens = [source.section.tokens()[source.tokens] for source in self.sources]
+        tokens = [source.section.tokens(source.tokens) for source in self.sources]
         if self.row_lengths is not None:
             records = Records.of_lengths(self.row_lengths)
         else:
-            records = Records.join([s.section.records().of(s.records) for s in self.sources])
+            records = Records.join([s.section.records(s.records) for s in self.sources])
         return tokens[0] if len(tokens) == 1 else np.concatenate(tokens), records
 
 

@@ -1,0 +1,1 @@
+"""`prepare` against its peers, and at scale."""

@@ -1,0 +1,142 @@
+"""`prepare` and its peers on the same real code, in turns, each in a process of its own."""
+
+import argparse
+import tempfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.machine import describe_machine
+from benchmarks.prepare import codegeex_design, ours, peers
+from benchmarks.prepare.corpus import real_files, write_shards
+from benchmarks.prepare.scale import scale_table
+from benchmarks.prepare.timing import Contender, Timing, measure
+from pipeline.corpus.formatting.limits import exceeded_limit
+from pipeline.dataset.indexed import IndexedReader
+from pipeline.tokenizer.loading import load_tokenizer
+
+_PARTS = ("documents", "windows", "format", "ray", "scale")
+_OTHER_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+Row = tuple[str, Timing, str, Timing]
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    flags: argparse.Namespace
+
+    def settings(self, **more: Any) -> dict[str, Any]:
+        usual = {"tokenizer": self.flags.tokenizer, "format": "none", "layout": "documents"}
+        return usual | {"num_workers": self.flags.workers} | more
+
+    def once(self, contender: Contender, source: str, output: str = "out") -> Timing:
+        return measure(contender, self.folder / source, self.folder / output)
+
+    def in_turns(self, *runs: tuple[Contender, str]) -> list[Timing]:
+        """Each one's median."""
+        rounds = [[self.once(*run) for run in runs] for _ in range(self.flags.rounds)]
+        ranked = (sorted(each, key=lambda t: t.seconds) for each in zip(*rounds, strict=True))
+        return [each[len(each) // 2] for each in ranked]
+
+    def saved(self, name: str) -> dict[str, Any]:
+        (tokenizer := load_tokenizer(name)).save(self.folder / "tokenizer")
+        path = self.folder / "tokenizer" / "tokenizer.json"
+        return {
+            "tokenizer": path,
+            "eod": tokenizer.roles["eos_token"],
+            "workers": self.flags.workers,
+        }
+
+    def documents(self) -> Iterator[Row]:
+        for title, name in ("", self.flags.tokenizer), (", SmolLM2's tokenizer", _OTHER_TOKENIZER):
+            peer = Contender(partial(peers.datatrove, **self.saved(name)))
+            us = ours.on_ray(**self.settings(tokenizer=name))
+            mine, theirs = self.in_turns((us, "all"), (peer, "subset"))
+            yield f"`documents`{title}", mine, "datatrove", theirs
+
+    def windows(self) -> Iterator[Row]:
+        peer = Contender(partial(codegeex_design.run, **self.saved(self.flags.tokenizer)))
+        us = ours.on_ray(**self.settings(layout="padded"))
+        mine, theirs = self.in_turns((us, "all"), (peer, "subset"))
+        self.once(ours.on_a_pool(**self.settings(layout="padded")), "subset", "check")
+        if _digest(self.folder / "out") != _digest(self.folder / "check"):
+            raise SystemExit("the two datasets have different rows")
+        yield "`padded`, sliding windows", mine, "CodeGeeX's design", theirs
+
+    def format(self) -> Iterator[Row]:
+        files = (code for code in real_files() if not exceeded_limit(code))
+        write_shards(self.folder / "files", islice(files, self.flags.files))
+        cached = self.settings(format="black", cache=str(self.folder / "cache"))
+        first = self.once(ours.on_ray(**cached), "files", "black")
+        peer = Contender(partial(peers.plain_black, workers=self.flags.workers))
+        plain = self.once(peer, "files", "plain")
+        self.once(ours.on_a_pool(**self.settings()), "plain", "wanted")
+        if (share := self._share_as_wanted("black")) != 1:
+            raise SystemExit(f"only {share:.2%} of the files are as plain black formats them")
+        yield f"black, all {self.flags.files:,} files identical", first, "plain black", plain
+        again, ruff = self.in_turns(
+            (ours.on_ray(**cached | {"layout": "packed"}), "files"),
+            (ours.on_ray(**self.settings(format="ruff")), "files"),
+        )
+        yield "Again as `packed`, through `--cache`", again, "the first run", first
+        yield f"ruff, {self._share_as_wanted('out'):.1%} identical", ruff, "plain black", plain
+
+    def ray(self) -> Iterator[Row]:
+        runs = ((way(**self.settings()), "all") for way in (ours.on_ray, ours.on_a_pool))
+        mine, theirs = self.in_turns(*runs)
+        yield "`documents`", mine, "our job on a process pool", theirs
+
+    def _share_as_wanted(self, output: str) -> float:
+        found, wanted = (
+            IndexedReader(f"{self.folder / name}/set_code_document") for name in (output, "wanted")
+        )
+        return float(np.mean([np.array_equal(found[i], wanted[i]) for i in range(len(wanted))]))
+
+
+def _digest(folder: Path) -> list[int]:
+    """A checksum of each file's rows that ignores their order, which the peer does not keep."""
+    files = (np.memmap(folder / f"set_{key}.bin", np.int32, "r") for key in codegeex_design.KEYS)
+    width = codegeex_design.WIDTH
+    return [sum(zlib.crc32(row.data) for row in file.reshape(-1, width)) for file in files]
+
+
+def _cells(timing: Timing) -> str:
+    speeds = f"{timing.speed:.3g} ({timing.whole_speed:.3g})"
+    return f"{timing.megabytes:.0f} | {speeds} | {max(timing.peaks.values()) / 1e6:.0f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--megabytes", type=float, default=200)
+    parser.add_argument("--subset", type=float, default=30, help="the MB for the slow peers")
+    parser.add_argument("--files", type=int, default=5000, help="how many are formatted")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3, help="the median is reported")
+    parser.add_argument("--tokenizer", default="codegen")
+    flags = parser.parse_args()
+
+    print(describe_machine("ray", "fastokens", "tokenizers", "black", "ruff-api"), "\n")
+    columns = "MB | MB/s (with start-up) | Largest process, MB"
+    print(f"| Work | {columns} | Against | {columns} | Ratio |\n{'|---' * 9}|")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch), flags)
+        write_shards(bench.folder / "all", real_files(), flags.megabytes, flags.workers)
+        write_shards(bench.folder / "subset", real_files(), flags.subset, flags.workers)
+        for part in (part for part in flags.only if part != "scale"):
+            for work, us, peer, them in getattr(bench, part)():
+                ratio = f"{us.speed / them.speed:.3g}x"
+                print(f"| {work} | {_cells(us)} | {peer} | {_cells(them)} | {ratio} |", flush=True)
+        if "scale" in flags.only:
+            print(f"\n{scale_table(bench.folder / 'all', ours.on_ray(**bench.settings()))}")
+
+
+if __name__ == "__main__":
+    main()

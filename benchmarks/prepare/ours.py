@@ -1,0 +1,63 @@
+"""`prepare` on a Ray of its own, and the same job on a bare process pool."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from os import environ
+from pathlib import Path
+from typing import Any
+
+from benchmarks.prepare.timing import Contender
+from pipeline.cluster.connection import LOCAL, connected
+from pipeline.cluster.prepare import prepare
+from pipeline.corpus.job import run_job
+from pipeline.corpus.settings import PrepareSettings
+from pipeline.workers import Result, Task
+
+_work: Callable[[Any], Any]
+
+
+def on_ray(**settings: Any) -> Contender:
+    return Contender(partial(_run, prepare, settings), partial(connected, LOCAL, for_data=True))
+
+
+def on_a_pool(**settings: Any) -> Contender:
+    return Contender(partial(_run, _prepare_on_a_pool, settings))
+
+
+def _run(job: Callable[..., Any], given: dict[str, Any], shards: Path, output: Path) -> None:
+    summary = job(PrepareSettings(inputs=(str(shards),), output=str(output / "set"), **given))
+    print(f"  {shards.name} on {summary['engine']}: {summary['seconds']}", file=sys.stderr)
+
+
+def _prepare_on_a_pool(settings: PrepareSettings) -> dict[str, Any]:
+    environ.update(RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1")
+    return run_job(settings, lambda seconds, shared: _Pool(settings.num_workers))
+
+
+class _Pool:
+    engine = "a pool"
+
+    def __init__(self, size: int) -> None:
+        self._pool = partial(ProcessPoolExecutor, size, get_context("fork"))
+
+    def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+        with self._pool() as pool:
+            yield from pool.map(work, tasks)
+
+    def map_with_setup(
+        self, setup: Callable[[], Callable[[Task], Result]], tasks: Sequence[Task]
+    ) -> Iterator[Result]:
+        with self._pool(_set_up, (setup,)) as pool:
+            yield from pool.map(_do, tasks)
+
+
+def _set_up(setup: Callable[[], Callable[[Any], Any]]) -> None:
+    global _work
+    _work = setup()
+
+
+def _do(task: Any) -> Any:
+    return _work(task)

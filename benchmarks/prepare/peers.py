@@ -1,0 +1,42 @@
+"""datatrove's Megatron tokenizer, and plain black in a process pool."""
+
+import json
+import multiprocessing
+import os
+from pathlib import Path
+
+from benchmarks.prepare.corpus import read_shards
+
+
+def datatrove(shards: Path, output: Path, tokenizer: Path, eod: str, workers: int) -> None:
+    os.environ.update(TOKENIZERS_PARALLELISM="false", LOGURU_LEVEL="ERROR")
+    from datatrove.executor import LocalPipelineExecutor
+    from datatrove.pipeline.readers import JsonlReader
+    from datatrove.pipeline.tokens import MegatronDocumentTokenizer
+
+    steps = [
+        JsonlReader(str(shards), text_key="code"),
+        MegatronDocumentTokenizer(
+            str(output), tokenizer_name_or_path=str(tokenizer), eos_token=eod
+        ),
+    ]
+    LocalPipelineExecutor(steps, workers, workers, logging_dir=str(output / "logs")).run()
+
+
+def plain_black(shards: Path, output: Path, workers: int) -> None:
+    """It formats and does not tokenize."""
+    with (
+        multiprocessing.get_context("spawn").Pool(workers) as pool,
+        (output / "formatted.jsonl").open("w") as file,
+    ):
+        for code in pool.imap(_format, read_shards(shards), chunksize=4):
+            file.write(json.dumps({"code": code}) + "\n")
+
+
+def _format(code: str) -> str:
+    import black
+
+    try:
+        return str(black.format_str(code, mode=black.Mode(line_length=200)))
+    except (black.InvalidInput, SyntaxError):
+        return code

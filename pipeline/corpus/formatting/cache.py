@@ -1,0 +1,51 @@
+"""Formatted text by content: a file for each, so any number of jobs and nodes can share a folder.
+
+A file holds a CRC-32, the outcome, a newline, and the text if it changed. Nothing is synced or
+locked, and a file that is torn or damaged counts as missing.
+"""
+
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+from zlib_ng import zlib_ng
+
+_VERSION = 1  # In the folder's name. Raise it when the same text would give another file.
+
+
+class Formatted(NamedTuple):
+    text: str
+    outcome: str
+
+
+class Cache:
+    def __init__(self, folder: Path, formatter: str) -> None:
+        self._folder = folder / f"v{_VERSION} {formatter}".replace(" ", "-")
+
+    def get(self, code: str) -> Formatted | None:
+        try:
+            stored = self._path(code).read_bytes()
+        except FileNotFoundError:
+            return None
+        if len(stored) <= 4 or stored[:4] != _checksum(stored[4:]):
+            return None
+        outcome, _, text = stored[4:].decode().partition("\n")
+        return Formatted(text if outcome == "changed" else code, outcome)
+
+    def put(self, code: str, result: Formatted) -> None:
+        body = f"{result.outcome}\n{result.text * (result.outcome == 'changed')}".encode()
+        path = self._path(code)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(_checksum(body) + body)
+        except OSError as error:
+            error.filename = error.filename or str(path)
+            raise
+
+    def _path(self, code: str) -> Path:
+        digest = hashlib.sha256(code.encode()).hexdigest()
+        return self._folder / f"{digest[:3]}/{digest[3:]}"
+
+
+def _checksum(body: bytes) -> bytes:
+    return zlib_ng.crc32(body).to_bytes(4)

@@ -1,0 +1,116 @@
+"""A few records from all over a corpus, to estimate a job from."""
+
+import io
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from pipeline.records import tables
+from pipeline.records.decoding import CutShortError, decoded, is_plain
+from pipeline.records.parsing import MalformedError
+from pipeline.records.reading import RecordReader
+from pipeline.records.shards import Shard
+from pipeline.storage import read_range
+
+_WINDOWS = 64
+_PROBED_BYTES = 512 << 10  # Of an archive, to learn how much it grows.
+
+Record = dict[str, Any] | MalformedError
+Window = tuple[int, int]
+
+
+class Sample(NamedTuple):
+    records: list[Record]
+    scale: float  # The corpus is about this many times the sample.
+
+
+def sample_records(
+    shards: Sequence[Shard], size: int, text_field: str, fields: Collection[str]
+) -> Sample:
+    """The records that start in evenly spaced windows, which come to about `size` bytes.
+
+    A shard that can only be read from its top gives as much from there.
+    """
+    records: list[Record] = []
+    covered, has_pickle = 0.0, False
+    for shard, windows in _windows(shards, size).items():
+        if covered > 4 * size or (shard.kind == "pickle" and has_pickle):
+            continue  # Giant records have filled it, and a pickle is loaded whole.
+        has_pickle |= shard.kind == "pickle"
+        taken, share = _take(shard, windows, text_field, fields)
+        records += taken
+        covered += share * shard.decoded_size
+    total = sum(shard.decoded_size for shard in shards)
+    return Sample(records, max(total / covered, 1) if covered else 1)
+
+
+def _windows(shards: Sequence[Shard], size: int) -> dict[Shard, list[Window]]:
+    starts = list(accumulate((shard.decoded_size for shard in shards), initial=0))
+    total = starts[-1]
+    count = _WINDOWS if total > size else 1
+    windows: dict[Shard, list[Window]] = defaultdict(list)
+    for start in (total * index // count for index in range(count)):
+        end = min(start + size // count, total)
+        for index in range(bisect_right(starts, start) - 1, bisect_right(starts, end - 1)):
+            at, shard = starts[index], shards[index]
+            windows[shard].append((max(start - at, 0), min(end - at, shard.decoded_size)))
+    return windows
+
+
+def _take(
+    shard: Shard, windows: list[Window], text_field: str, fields: Collection[str]
+) -> tuple[list[Record], float]:
+    """Records, and the share of the shard that they are."""
+
+    def reader(start: int = 0, end: int | None = None) -> RecordReader:
+        return RecordReader(shard, start, end, text_field, fields)
+
+    def records(entries: RecordReader) -> Iterator[Record]:
+        return (record for _, record in entries)
+
+    wanted = sum(end - start for start, end in windows)
+    if wanted >= shard.decoded_size:
+        return list(records(reader())), 1
+    if shard.kind == "source":
+        return ([], 0) if windows[0][0] else (list(records(reader())), 1)
+    if shard.kind == "pickle":
+        everything = list(records(reader()))
+        taken = everything[:: shard.decoded_size // wanted]
+        return taken, len(taken) / max(len(everything), 1)
+    if shard.kind == "parquet":
+        taken = _head(records(reader()), wanted)
+        return taken, len(taken) / max(tables.parquet_shape(shard.path)[0], 1)
+    if shard.kind == "csv":
+        taken = _head(records(reader()), wanted)
+        return taken, sum(map(_length, taken)) / _true_size(shard)
+    plain = is_plain(shard.path, shard.kind == "jsonl")
+    readers = [reader(*window) for window in (windows if plain else [(0, wanted)])]
+    taken = [record for each in readers for record in records(each)]
+    return taken, sum(each.size for each in readers) / (shard.size if plain else _true_size(shard))
+
+
+def _head(records: Iterator[Record], size: int) -> list[Record]:
+    taken = []
+    while size > 0 and (record := next(records, None)) is not None:
+        taken.append(record)
+        size -= _length(record)
+    return taken
+
+
+def _length(record: Record) -> int:
+    values = record.values() if isinstance(record, dict) else [""]
+    texts = (value for value in values if isinstance(value, str))
+    return sum(len(text.encode(errors="replace")) for text in texts) + len(values)
+
+
+def _true_size(shard: Shard) -> float:
+    """Decoded bytes, if the whole shard grows as its start does."""
+    head, size = read_range(shard.location, 0, min(shard.size, _PROBED_BYTES)), 0
+    with suppress(CutShortError):
+        stream = decoded(io.BytesIO(head), shard.path, is_json=False)
+        while size < 1000 * _PROBED_BYTES and (chunk := stream.read(1 << 14)):
+            size += len(chunk)
+    return (size or len(head)) * shard.size / len(head)

@@ -1,0 +1,166 @@
+"""A file or folder in a store, with as much of `pathlib.Path` as our jobs use."""
+
+import errno
+import io
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, BinaryIO, Literal
+
+from pipeline.errors import InputError
+from pipeline.stores.store import Entry, Store
+
+# What a store's client reads from the environment, and so what a worker needs of the driver's.
+VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+)
+_URI = re.compile(r"([^:/]+)://([^/?]*)(.*?)(?:\?(\w+=.*))?", re.DOTALL)
+_SECRET_OPTION = re.compile(r"(?i)(^|&)\w*(sig|secret|token|key|password)\w*=")
+_FIRST_READ_BYTES, _LARGEST_READ_BYTES = 256 << 10, 8 << 20
+
+
+@dataclass(frozen=True)
+class RemotePath:
+    root: str  # Such as s3://bucket.
+    key: str
+    options: str = ""  # What follows the URI's question mark.
+    listed: Entry | None = field(default=None, compare=False)  # Saves a request.
+
+    @classmethod
+    def parse(cls, uri: str) -> "RemotePath":
+        if not (match := _URI.fullmatch(uri)):
+            raise InputError(f"{uri}: neither a path nor a URI")
+        scheme, host, key, options = match.groups("")
+        has_password = ":" in host.partition("@")[0] and "@" in uri  # It may hold a slash.
+        if has_password or _SECRET_OPTION.search(options):
+            raise InputError(
+                f"a {scheme}:// URI holds a secret, which messages and the manifest would repeat; "
+                "give it in the store's environment variables, such as AWS_SECRET_ACCESS_KEY"
+            )
+        scheme = re.sub("^s3[an]$", "s3", scheme.lower())
+        return cls(f"{scheme}://{host}", key.strip("/"), options)
+
+    def __str__(self) -> str:
+        return f"{self.root}/{self.key}" + (self.options and f"?{self.options}")
+
+    def __truediv__(self, name: str) -> "RemotePath":
+        return self._at(f"{self.key}/{name}".lstrip("/"))
+
+    @property
+    def store(self) -> Store:
+        return _open_store(self.root, self.options, tuple(map(os.environ.get, VARIABLES)))
+
+    @property
+    def is_on_s3(self) -> bool:
+        return self.root.startswith("s3://")
+
+    @property
+    def parent(self) -> "RemotePath":
+        return self._at(self.key.rpartition("/")[0])
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    def as_posix(self) -> str:
+        return self.key
+
+    def resolve(self) -> "RemotePath":
+        return self
+
+    def entry(self) -> Entry:
+        if entry := self.listed or self.store.stat(self.key):
+            return entry
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
+
+    def is_file(self) -> bool:
+        return bool(self.listed or self.store.stat(self.key))
+
+    def is_dir(self) -> bool:
+        return not self.listed and self.store.is_folder(self.key)
+
+    def exists(self) -> bool:
+        return self.is_file() or self.is_dir()
+
+    def iterdir(self) -> Iterator["RemotePath"]:
+        """A store lists files only, and at every depth."""
+        return (self._at(entry.key, entry) for entry in self.store.walk(self.key))
+
+    def open(self, mode: Literal["rb"], buffering: int = io.DEFAULT_BUFFER_SIZE) -> BinaryIO:
+        return open_ranges(partial(self.store.read, self.key), self.entry().size, buffering)
+
+    def read_bytes(self) -> bytes:
+        size = self.entry().size
+        return self.store.read(self.key, 0, size) if size else b""
+
+    def write_bytes(self, data: bytes) -> None:
+        self.store.put(self.key, io.BytesIO(data))
+
+    def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
+        """A store's folders come with their files."""
+
+    def unlink(self, missing_ok: bool = True) -> None:
+        self.store.delete(self.key)
+
+    def _at(self, key: str, listed: Entry | None = None) -> "RemotePath":
+        return RemotePath(self.root, key, self.options, listed)
+
+
+@cache
+def _open_store(root: str, options: str, variables: tuple[str | None, ...]) -> Store:
+    """One client for each store and set of keys. The libraries are slow to import."""
+    if root.startswith("s3://"):
+        from pipeline.stores.s3 import S3Store
+
+        return S3Store(root.removeprefix("s3://"), options)
+    from pipeline.stores.arrow import ArrowStore
+
+    return ArrowStore(root, options)
+
+
+def open_ranges(
+    read: Callable[[int, int], bytes], size: int, buffering: int = io.DEFAULT_BUFFER_SIZE
+) -> BinaryIO:
+    """A seekable file over `read(offset, size)`, which may give less than it is asked for."""
+    return io.BufferedReader(_Ranges(read, size), buffering)
+
+
+class _Ranges(io.RawIOBase):
+    """Asks for more at a time the longer that reading goes on in order."""
+
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read, self._size = read, size
+        self._position = self._block_at = 0
+        self._block = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        inside = self._position - self._block_at
+        if not 0 <= inside < len(self._block):
+            grown = 2 * inside if inside == len(self._block) else 0
+            wanted = min(max(grown, _FIRST_READ_BYTES), _LARGEST_READ_BYTES)
+            self._block = self._read(self._position, min(wanted, self._size - self._position))
+            self._block_at, inside = self._position, 0
+        piece = memoryview(self._block)[inside : inside + len(buffer)]
+        buffer[: len(piece)] = piece
+        self._position += len(piece)
+        return len(piece)

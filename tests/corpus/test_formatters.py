@@ -1,0 +1,72 @@
+"""`--format ruff` and `--cache`."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from pipeline.corpus import units
+from pipeline.corpus.formatting import choice
+from tests.corpus.interrupting import interrupt_after
+from tests.references import formatted, write_jsonl
+
+
+def test_ruff_formats_as_its_command_does_and_is_named_in_the_manifest(prepare):
+    code = f"def f( a ):\n  return {{'k':a**2,{'1,2:' * 30}3}}\n".replace("1,2:", "1:2,")[:-3] + "}"
+    argv = [sys.executable, "-m", "ruff", "format", "--isolated", "--line-length=200", "-"]
+    wanted = subprocess.run(argv, input=code, text=True, capture_output=True, check=True).stdout
+    odd = ["print 'x'", "x=" + "(" * 100_000, "x=" + "-" * 1900 + "1\n"]
+    texts = prepare.documents([{"code": text} for text in (code, *odd)], "--format", "ruff")
+    assert texts[:3] == [wanted, *odd[:2]]
+    assert prepare.summary["formatting"] == {"changed": 2, "too_nested": 1, "unparsable": 1}
+    manifest = json.loads(prepare.prefix.with_name("set_manifest.json").read_text())
+    assert manifest["formatter"].startswith("ruff")
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The texts that reach a formatter."""
+    seen, original = [], choice._Formatter.__call__
+    monkeypatch.setattr(
+        choice._Formatter, "__call__", lambda self, code: seen.append(code) or original(self, code)
+    )
+    return seen
+
+
+def test_the_cache_serves_the_same_text_under_the_same_formatter(prepare, calls, monkeypatch):
+    texts = ["x=1", "y = 2\n", "print 'é'", "z='é'\r\n"]
+    records, cache = [{"code": text} for text in texts], prepare.shard.parent / "cache"
+    flags = ["--format", "black", "--cache", cache]
+    assert prepare.documents(records, *flags) == list(map(formatted, texts))
+    first = prepare.summary["formatting"]
+    assert prepare.documents(records[::-1], *flags) == list(map(formatted, texts[::-1]))
+    assert (calls, prepare.summary["formatting"]) == (texts, first)
+
+    entries = [path for path in cache.rglob("*") if path.is_file()]
+    entries[0].write_bytes(b"")
+    entries[1].write_bytes(entries[1].read_bytes()[:-1] + b"?")
+    assert prepare.documents(records, *flags) == list(map(formatted, texts))
+    assert len(calls) == 6
+
+    monkeypatch.setattr(choice, "version", lambda package: "99.1.0")
+    prepare.documents(prepare.shard.parent, *flags)
+    assert (len(calls), prepare.summary["other_files"]) == (10, 0)
+
+
+def test_a_job_in_the_cache_takes_large_units_and_an_unfinished_one_keeps_its_own(
+    prepare, monkeypatch, tmp_path
+):
+    monkeypatch.setitem(units.PACES, "black", units.Pace(10**9, 1, 20_000, 20_000, 8))
+    records = [{"code": f"x={n}", "more": "." * 10_000} for n in range(10)]
+    job = [write_jsonl(prepare.shard, records), "--cache", tmp_path / "cache"]
+    interrupt_after(monkeypatch, prepare, job, 2)
+    assert prepare(*job, "--output", tmp_path / "cold")["units"] == 6
+    assert prepare(*job, "--output", tmp_path / "warm")["units"] == 1
+    assert prepare(*job)["resumed_units"] == 2
+
+
+def test_a_cache_that_cannot_work_is_named(prepare):
+    job = [write_jsonl(prepare.shard, [{"code": "x=1"}]), "--cache"]
+    assert "must be on a disk" in prepare.fails(*job, "s3://data/cache", status=2)
+    assert "Not a directory" in prepare.fails(*job, prepare.shard.with_name("shard.jsonl") / "c")

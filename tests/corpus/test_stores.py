@@ -1,0 +1,239 @@
+"""Inputs and outputs on a real S3 server, and on another of pyarrow's stores."""
+
+import gzip
+import http.client
+import io
+import json
+import random
+import secrets
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from pipeline.corpus import job as prepare_job
+from pipeline.corpus import writing
+from pipeline.corpus.layouts import plan
+from pipeline.storage import any_path, exclusive
+from tests.corpus.interrupting import interrupt_after
+
+
+@pytest.fixture(autouse=True)
+def _impatient(monkeypatch):
+    monkeypatch.setattr("pipeline.stores.store.FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr("pipeline.stores.lease.BEAT_SECONDS", 0.2)
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    for name, value in s3_server.variables.items():
+        monkeypatch.setenv(name, value)
+    return s3_server
+
+
+@pytest.fixture
+def here():
+    return secrets.token_hex(4)
+
+
+@pytest.fixture
+def shard(sources):
+    records = [{"code": code, "label": len(code) % 2} for code in sources]
+    return "".join(f"{json.dumps(record)}\n" for record in [*records, []]).encode()
+
+
+FLAGS = ["--format", "none", "--seq-len", 300, "--max-reject-rate", 0.1]
+
+
+@pytest.fixture
+def job(s3, here, shard, small_units):
+    small_units(100_000)
+    return [s3.put(f"in-{here}/a.jsonl", shard), *FLAGS, "--output", f"s3://data/{here}/set"]
+
+
+def on_disk(prepare, shard, *flags):
+    prepare.shard.write_bytes(shard)
+    prepare(prepare.shard, *FLAGS, *flags)
+    folder = prepare.prefix.parent
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def assert_same(found, wanted):
+    assert found.keys() == wanted.keys()
+    differ = {name for name in wanted if found[name] != wanted[name]}
+    assert differ == {"set_manifest.json", "set_rejects.jsonl"}  # They name the inputs.
+    manifests = [json.loads(files["set_manifest.json"]) for files in (found, wanted)]
+    assert all(manifests[0][field] == manifests[1][field] for field in ("files", "counts"))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--sliding-stride", 8],
+        ["--layout", "labelled", "--split", "1,1,0.000001"],
+        ["--layout", "eval-blocks"],
+    ],
+    ids=lambda flags: str(flags[1]),
+)
+def test_s3_gets_the_files_that_a_disk_gets(prepare, s3, here, job, shard, flags, monkeypatch):
+    monkeypatch.setattr(writing, "_LEAST_TASK_BYTES", 5 << 20)
+    monkeypatch.setattr(plan, "SLICE_ELEMENTS", 1 << 18)
+    wanted = on_disk(prepare, shard, *flags)
+    assert flags[1] != 8 or len(wanted["set_labels.bin"]) > 10 << 20  # So it has several parts.
+    prepare(*job, *flags)
+    assert_same(s3.files(here), wanted)
+    assert not s3.uploads()
+    assert prepare(*job, *flags)["units"] == 0 and "already holds" in prepare.messages
+
+
+def test_another_store_gets_the_files_that_a_disk_gets(prepare, here, shard, small_units):
+    small_units(100_000)
+    any_path(f"mock:///in-{here}/a.jsonl").write_bytes(shard)
+    prepare(f"mock:///in-{here}", *FLAGS, "--output", f"mock:///{here}/set")
+    found = {p.key.partition("/")[2]: p.read_bytes() for p in any_path(f"mock:///{here}").iterdir()}
+    assert_same(found, on_disk(prepare, shard))
+
+
+def test_every_kind_of_input_is_found_and_read(prepare, s3, here, small_units):
+    table = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table({"code": list("pqr")}), table, row_group_size=1)
+    for name, data in {
+        "j/a b.jsonl.gz": gzip.compress(b'{"code":"a"}\n' * 9),
+        "j/deep/b.jsonl.zst": pyarrow.compress(b'{"code":"b"}', "zstd", asbytes=True),
+        "j/deep/empty.jsonl": b"",
+        "j/.hidden/c.jsonl": b'{"code":"hidden"}',
+        "j2/d.jsonl": b'{"code":"beside"}',
+        "t/1/e.parquet": table.getvalue(),
+        "t/2/f.csv": b"code\nf\n",
+        "src/g.js": b"g",
+    }.items():
+        s3.put(f"{here}/{name}", data)
+    small_units(30)
+    where = f"endpoint_override=127.0.0.1:{s3.port}&scheme=http"
+    inputs = [f"s3://data/{here}/{name}" for name in ("j/", "t/**/*.parquet", "t/[2]", "src")]
+    texts = prepare.documents(*inputs[:-1], f"{inputs[-1]}?{where}", "--tag-language")
+    assert texts == [*"a" * 9, *"bpqrf", "// language: JavaScript\ng"]
+
+
+def test_a_run_resumes_but_not_over_an_edited_input(prepare, s3, here, job, shard, monkeypatch):
+    interrupt_after(monkeypatch, prepare, job, 2)
+    s3.put(f"in-{here}/a.jsonl", shard := shard.replace(b"def", b"fed"))
+    interrupt_after(monkeypatch, prepare, job, 1)
+    assert "a.jsonl changed since" in prepare.messages
+    assert prepare(*job)["resumed_units"] == 1
+    assert_same(s3.files(here), on_disk(prepare, shard))
+
+
+def test_a_failed_overwrite_leaves_the_dataset_and_no_upload(prepare, s3, here, job, monkeypatch):
+    prepare(*job)
+    before = s3.files(here)
+
+    def interrupted(task):
+        assert s3.uploads()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(writing, "join_pieces", interrupted)
+    prepare.fails(*job, "--overwrite", "--seq-len", 400)
+    assert before.items() <= s3.files(here).items() and not s3.uploads()
+
+
+def test_a_live_run_keeps_its_prefix_and_a_dead_one_does_not(prepare, s3, here, job):
+    with exclusive(any_path(f"s3://data/{here}/set_work/lock"), "it"):
+        assert "another run is writing" in prepare.fails(*job)
+    s3.put(f"{here}/set_work/lock", b"of a killed run")
+    assert prepare(*job)["rows"]
+
+
+def test_a_run_that_lost_its_prefix_publishes_nothing(prepare, s3, here, job, monkeypatch):
+    monkeypatch.setattr("pipeline.stores.lease.Lease._beat", lambda self: None)
+    lock = f"{here}/set_work/lock"
+    monkeypatch.setattr(prepare_job, "_check_unchanged", lambda _: s3.put(lock, b"another"))
+    assert "another run has taken over" in prepare.fails(*job)
+    assert all(name.startswith("set_work/") for name in s3.files(here))
+    assert s3.files(here)["set_work/lock"] == b"another"
+
+
+def test_inspect_reads_a_dataset_where_it_lies(prepare, s3, here, job, shard, codemill):
+    prepare(*job)
+    on_disk(prepare, shard)
+    shown = [codemill("inspect", p, "--verify", "--row", 9) for p in (job[-1], prepare.prefix)]
+    assert shown[0] == shown[1] and "row 9: loss" in shown[0][1]
+    s3.put(f"{here}/set_labels.bin", s3.files(here)["set_labels.bin"][::-1])
+    assert "set_labels.bin has checksum" in codemill("inspect", job[-1], "--verify")[2]
+
+
+@contextmanager
+def unreliable(server):
+    """Stands before the server. It refuses some requests, and cuts some answers short."""
+    rng, faults = random.Random(0), []
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def relay(self):
+            sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            fault = rng.choices([None, "refused", "cut"], [8, 1, 1])[0]
+            faults.append(fault)
+            if fault == "refused":
+                return self.send_error(503)
+            behind = http.client.HTTPConnection("127.0.0.1", server.port)
+            behind.request(self.command, self.path, sent, dict(self.headers))
+            with behind.getresponse() as reply:
+                body, headers = reply.read(), dict(reply.headers)
+            behind.close()
+            if headers.pop("Transfer-Encoding", None):
+                headers["Content-Length"] = len(body)
+            self.close_connection = fault == "cut"
+            if body or not fault:
+                self.send_response_only(reply.status)
+                for header in headers.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(body[: len(body) // 2] if fault else body)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_port}", faults
+        finally:
+            proxy.shutdown()
+
+
+def test_passing_errors_change_nothing(prepare, s3, here, job, shard, monkeypatch):
+    monkeypatch.setattr("pipeline.stores.store.ATTEMPTS", 14)
+    with unreliable(s3) as (url, faults):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        prepare(*job)
+    assert min(faults.count("refused"), faults.count("cut")) > 5
+    assert_same(s3.files(here), on_disk(prepare, shard))
+    assert not s3.uploads()
+    assert f"{job[0]}: Could not connect" in prepare.fails(*job)
+
+
+@pytest.mark.parametrize(
+    ("uri", "cause"),
+    [
+        ("s3://data/nope.jsonl", "s3://data/nope.jsonl: no such file"),
+        ("s3://data/nope/*.jsonl", "no file matches"),
+        ("s3://nope/a.jsonl", "NoSuchBucket"),
+        ("s3://data/a?colour=red", "`colour` is not one of"),
+        ("s3://key:hunter2@data/a.jsonl", "holds a secret"),
+        ("s3://key:/hunter2@data/a.jsonl", "holds a secret"),
+        ("nope://data/a.jsonl", "pyarrow cannot open it"),
+    ],
+)
+def test_a_wrong_uri_is_named(prepare, s3, uri, cause):
+    assert cause in prepare.fails(uri) and "hunter2" not in prepare.messages
+
+
+def test_wrong_keys_are_named(prepare, job, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    assert "SignatureDoesNotMatch" in prepare.fails(*job)
