@@ -16,10 +16,11 @@ from tokenizers import Tokenizer
 
 from pipeline.errors import first_line
 from pipeline.tokenizer.closed import explain_failure, is_closed
+from pipeline.tokenizer.space_runs import SpaceRuns
 
 T = TypeVar("T")
 
-# The reference is some 25 times slower, so it sees only the heads of a few texts per batch.
+# The reference is some 50 times slower, so it sees only the heads of a few texts per batch.
 _CHECKED_CHARS = 2048
 _UNSETTLED_TOKENS = 16  # The last tokens of a head may change with what follows it.
 
@@ -69,15 +70,20 @@ class ReferenceEncoder:
 
 class FastEncoder:
     def __init__(self, definition: str, reference: ReferenceEncoder) -> None:
-        self._tokenizer = _guarded(lambda: fastokens.Tokenizer.from_json_str(definition))
+        self._runs = None if reference.match_special else SpaceRuns.of(definition)
+        plain = self._runs.plain_definition if self._runs else definition
+        self._tokenizer = _guarded(lambda: fastokens.Tokenizer.from_json_str(plain))
         self._reference = reference
 
     def __call__(self, texts: list[str]) -> Encoded:
+        given, run_ids = self._runs.mark(texts) if self._runs else (texts, None)
         as_text = not self._reference.match_special
         ids, offsets = _guarded(
-            lambda: self._tokenizer.encode_batch_flat(texts, split_special_tokens=as_text)
+            lambda: self._tokenizer.encode_batch_flat(given, split_special_tokens=as_text)
         )
-        encoded = Encoded(np.frombuffer(ids, "<u4"), np.frombuffer(offsets, "<i8"))
+        encoded = Encoded(np.frombuffer(ids, "<u4").copy(), np.frombuffer(offsets, "<i8"))
+        if self._runs:
+            encoded.ids[encoded.ids == self._runs.marker_id] = run_ids
         for index in _sample(texts):
             start, end = encoded.offsets[index : index + 2]
             if not _guarded(partial(self._agrees, texts[index], encoded.ids[start:end])):

@@ -56,7 +56,7 @@ def with_noise(code, rng):
     lines, depth, previous = [[*line, ""] for line in code.split("\n")], 0, ""
     for token in tokenize.generate_tokens(io.StringIO(code).readline):
         row, column = token.start
-        choices = ["\n", "  # c\n", "\n# c\n", "  # type: ignore\n"] if depth else [""]
+        choices = ["\n", "  # c\n", "\n# c\n", "  # type: ignore\n"] if depth else ["", "", "\\\n"]
         if token.type == tokenize.NEWLINE:
             choices = [
                 "\n",
@@ -112,6 +112,7 @@ def test_disturbed_code_is_formatted_as_black_does_it(sources):
         "# fmt: off\nx=[1,\n 2]\n# fmt: on\ny=3  # fmt: skip\n",
         "def f():\n  ...;\n",
         "def f():\n  '''  a  ''';x=1\n",
+        "def f(): \\\n    \\\n  # c\n    pass\n",
         "(a,\n b) = f()\n",
         "(a\n .b) += 1\n",
         'if x: \\\n    "  a  "\n',

@@ -21,6 +21,7 @@ TESTED_VERSIONS = ("26.12.0",)
 # Directives that switch black off, and characters that only some of its steps take for spaces.
 _DIRECTIVE = re.compile(r"^[^#\n]*+#.*(?:fmt|yapf):", re.MULTILINE)
 _ODD_SPACE = re.compile("[\v\f\x1c-\x1f\x85\xa0\u2028\u2029\ufeff]")
+_STRAY_BACKSLASH = re.compile(r"\\\n[ \t]*+[#\\\n]|\n[ \t]*+\\\n")  # It upsets indentation.
 _BUT_SPACES_AND_QUOTES = str.maketrans("'", '"', " \t\n")
 _BRACKETED_TARGET = re.compile(r"^ *\(|= \(")
 # By a statement's first word: what goes before and after it, so that it parses alone.
@@ -37,8 +38,7 @@ def format_str(code: str, mode: black.Mode) -> str:
     if black.__version__ not in TESTED_VERSIONS:
         return black.format_str(code, mode=mode)
     text, _, newline = black.decode_bytes(code.encode(), mode, encoding_overwrite="utf-8")
-    has_directive = ("fmt:" in text or "yapf:" in text) and _DIRECTIVE.search(text)
-    if has_directive or newline == "\r" or _ODD_SPACE.search(text):
+    if newline == "\r" or _is_odd(text):
         return black.format_str(code, mode=mode)
 
     tree = black.lib2to3_parse(text)
@@ -56,6 +56,11 @@ def format_str(code: str, mode: black.Mode) -> str:
     if result == code or _is_settled(blocks, gaps, text.split("\n"), style):
         return result
     return black._format_str_once(result, mode=mode)
+
+
+def _is_odd(text: str) -> bool:
+    has_directive = ("fmt:" in text or "yapf:" in text) and _DIRECTIVE.search(text)
+    return bool(has_directive or _ODD_SPACE.search(text) or _STRAY_BACKSLASH.search(text))
 
 
 class _Style:
