@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.machine import describe_machine
 from benchmarks.prepare import codegeex_design, ours, peers
-from benchmarks.prepare.corpus import real_files, write_shards
+from benchmarks.prepare.corpus import megabytes_in, real_files, write_shards
 from benchmarks.prepare.scale import scale_table
 from benchmarks.prepare.timing import Contender, Timing, measure
 from pipeline.corpus.formatting.limits import exceeded_limit
@@ -69,6 +69,9 @@ class Bench:
         if _digest(self.folder / "out") != _digest(self.folder / "check"):
             raise SystemExit("the two datasets have different rows")
         yield "`padded`, sliding windows", mine, "CodeGeeX's design", theirs
+        size = {"all": megabytes_in(self.folder / "check") * mine.megabytes / theirs.megabytes}
+        [disk] = self.in_turns((Contender(partial(peers.disk, sizes=size)), "all"))
+        yield "The same", mine, f"only writing {size['all'] / 1000:.1f} GB", disk
 
     def format(self) -> Iterator[Row]:
         files = (code for code in real_files() if not exceeded_limit(code))

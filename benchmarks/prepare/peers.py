@@ -1,4 +1,4 @@
-"""datatrove's Megatron tokenizer, and plain black in a process pool."""
+"""datatrove's Megatron tokenizer, the disk, and plain black in a process pool."""
 
 import json
 import multiprocessing
@@ -9,7 +9,8 @@ from benchmarks.prepare.corpus import read_shards
 
 
 def datatrove(shards: Path, output: Path, tokenizer: Path, eod: str, workers: int) -> None:
-    os.environ.update(TOKENIZERS_PARALLELISM="false", LOGURU_LEVEL="ERROR")
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Each of its tasks logs a page.
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.tokens import MegatronDocumentTokenizer
@@ -21,6 +22,16 @@ def datatrove(shards: Path, output: Path, tokenizer: Path, eod: str, workers: in
         ),
     ]
     LocalPipelineExecutor(steps, workers, workers, logging_dir=str(output / "logs")).run()
+
+
+def disk(shards: Path, output: Path, sizes: dict[str, float]) -> None:
+    """Only writes and syncs as many MB as the dataset of these shards has."""
+    block = os.urandom(1 << 20)
+    with (output / "bytes").open("wb") as file:
+        for _ in range(round(sizes.get(shards.name, 0) * 1e6 / len(block))):
+            file.write(block)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def plain_black(shards: Path, output: Path, workers: int) -> None:

@@ -1,5 +1,6 @@
 """One contender's time and memory, in a process of its own."""
 
+import json
 import multiprocessing
 import os
 import re
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from benchmarks.prepare.corpus import megabytes_in, write_shards
+from benchmarks.prepare.corpus import megabytes_in
 
 
 class Contender(NamedTuple):
@@ -39,7 +40,9 @@ class Timing(NamedTuple):
 def measure(contender: Contender, shards: Path, output: Path) -> Timing:
     """Start-up is a first job of two lines. A second is what any job pays, and is taken off."""
     if not (tiny := shards.with_name("tiny")).exists():
-        write_shards(tiny, ["x=1", "y=2"])
+        tiny.mkdir()
+        for name in ("a.jsonl", "b.jsonl"):  # Large enough to start a worker each.
+            (tiny / name).write_text(json.dumps({"code": "x=1", "unused": "." * 2_500_000}))
     peaks: dict[str, int] = {}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pid = pool.submit(os.getpid).result()

@@ -38,8 +38,8 @@ class Pace:
 
 PACES = {
     "black": Pace(300_000, 256, 256 << 10, 8 << 20, most_ranges_per_archive=128),
-    "ruff": Pace(5_000_000, 16, 4 << 20, 32 << 20, most_ranges_per_archive=8),
-    "none": Pace(10_000_000, 16, 4 << 20, 32 << 20, most_ranges_per_archive=4),
+    "ruff": Pace(8_000_000, 16, 4 << 20, 32 << 20, most_ranges_per_archive=8),
+    "none": Pace(25_000_000, 16, 4 << 20, 32 << 20, most_ranges_per_archive=4),
 }
 
 

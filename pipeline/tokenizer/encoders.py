@@ -76,19 +76,22 @@ class FastEncoder:
         self._reference = reference
 
     def __call__(self, texts: list[str]) -> Encoded:
-        given, run_ids = self._runs.mark(texts) if self._runs else (texts, None)
-        as_text = not self._reference.match_special
-        ids, offsets = _guarded(
-            lambda: self._tokenizer.encode_batch_flat(given, split_special_tokens=as_text)
-        )
-        encoded = Encoded(np.frombuffer(ids, "<u4").copy(), np.frombuffer(offsets, "<i8"))
-        if self._runs:
-            encoded.ids[encoded.ids == self._runs.marker_id] = run_ids
+        encoded = _guarded(partial(self._encode, texts))
         for index in _sample(texts):
             start, end = encoded.offsets[index : index + 2]
             if not _guarded(partial(self._agrees, texts[index], encoded.ids[start:end])):
                 raise FastEncoderError("its ids differ from those of tokenizers")
         return encoded
+
+    def _encode(self, texts: list[str]) -> Encoded:
+        given, run_ids = self._runs.mark(texts) if self._runs else (texts, None)
+        as_text = not self._reference.match_special
+        flat, offsets = self._tokenizer.encode_batch_flat(given, split_special_tokens=as_text)
+        ids = np.frombuffer(flat, "<u4")
+        if self._runs:
+            ids = ids.copy()
+            ids[ids == self._runs.marker_id] = run_ids
+        return Encoded(ids, np.frombuffer(offsets, "<i8"))
 
     def _agrees(self, text: str, ids: NDArray[np.uint32]) -> bool:
         if len(text) > _CHECKED_CHARS:
@@ -111,7 +114,7 @@ def _sample(texts: list[str]) -> set[int]:
 def _guarded(call: Callable[[], T]) -> T:
     try:
         return call()
-    except (KeyboardInterrupt, SystemExit):
+    except (KeyboardInterrupt, MemoryError, SystemExit):
         raise
     except BaseException as error:  # A Rust panic is not an Exception.
         raise FastEncoderError(first_line(error)) from error

@@ -8,6 +8,7 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.tokenizer.encoders import FastEncoder, ReferenceEncoder
 from pipeline.tokenizer.loading import load_tokenizer
+from pipeline.tokenizer.space_runs import SpaceRuns
 from tests.references import encode, megatron_rows, write_jsonl
 
 SOURCE = "def f():\n    return 1\n"
@@ -33,10 +34,30 @@ def test_the_fast_encoder_equals_tokenizers_on_code_and_odd_strings(from_hub, so
     from_hub(name if "/" in name else "openai-community/gpt2")
     tokenizer, rng = load_tokenizer(name), random.Random(0)
     bits = [*" \t\r\n'1aé数\x00\u2028\u0085\U0001f600", " " * 9, "\t\t", "'ll", "<|endoftext|>"]
-    texts = sources + ["".join(rng.choices(bits, k=rng.randint(0, 30))) for _ in range(1000)]
+    bits += [*"  \n\n\v\f\xa0.", " " * 30, "\t" * 8, "<|extratoken_1|>"]
+    texts = sources + ["".join(rng.choices(bits, k=rng.randint(0, 30))) for _ in range(2000)]
+    assert (SpaceRuns.of(tokenizer.definition) is None) == ("/" in name)
     encoded = FastEncoder(tokenizer.definition, ReferenceEncoder(tokenizer.definition))(texts)
     found = [ids.tolist() for ids in np.split(encoded.ids, encoded.offsets[1:-1])]
     assert found == [encode(tokenizer.backend, text) for text in texts]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda d: d.update(normalizer={"type": "NFC"}),
+        lambda d: d["pre_tokenizer"].update(add_prefix_space=True),
+        lambda d: d["model"].update(ignore_merges=True),
+        lambda d: d["model"]["vocab"].update({"Ċċ": 9}),
+        lambda d: d["added_tokens"][-1].update(content="<fim>"),
+        lambda d: d["added_tokens"][-1].update(lstrip=True),
+        lambda d: d["added_tokens"].pop(5),
+    ],
+)
+def test_the_shortcut_for_spaces_is_left_where_it_would_not_be_exact(from_hub, change):
+    from_hub("openai-community/gpt2")
+    change(definition := json.loads(load_tokenizer("codegen").definition))
+    assert SpaceRuns.of(json.dumps(definition)) is None
 
 
 def test_a_fast_encoder_that_is_wrong_is_caught_and_its_unit_redone(
