@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import json
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -94,7 +95,7 @@ class Flags:
     def _read_config(self, path: Path) -> dict[str, Any]:
         try:
             raw = path.read_bytes()
-            text = raw.decode(json.detect_encoding(raw))
+            text = re.sub("\r\n?", "\n", raw.decode(json.detect_encoding(raw)))
             entries = (
                 tomllib.loads(text)
                 if path.suffix.lower() == ".toml"
