@@ -21,6 +21,8 @@ def count_rows(summary: Summary) -> dict[str, Any]:
         "  rejected": f"{summary['rejected']:,}",
         "other files": f"{summary['other_files']:,} passed over" if summary["other_files"] else "",
         "formatting": listing(summary["formatting"]),
+        "redacted": listing(summary["redacted"]),
+        "filled in": f"{summary['filled_in']:,} records" if summary["filled_in"] else "",
         "untagged": f"{summary['untagged']:,} in no known language" if summary["untagged"] else "",
         "rows": f"{summary['rows']:,}" + (f" ({listing(splits)})" if splits else ""),
         "classes": summary["classes"],
@@ -57,7 +59,7 @@ def _size(count: int) -> str:
 
 def row_text(row: dict[str, Any]) -> str:
     """Each run of the row under a rule that says whether the model is trained on it."""
-    lines = []
+    lines = [f"from {each['file']}:{each['line']}" for each in row["sources"] or ()]
     for span in row["spans"]:
         lines.append(
             f"--- row {row['index']}: {_MARKS[span['kind']]}, {span['tokens']:,} tokens ---"
@@ -67,3 +69,17 @@ def row_text(row: dict[str, Any]) -> str:
     if "label" in row:
         lines.append(f"--- label: {row['label']} ---")
     return "\n".join(lines)
+
+
+def source_text(line: dict[str, Any]) -> str:
+    place, fate = f"{line['file']}:{line['line']}", line["fate"]
+    if fate == "kept":
+        runs = ", ".join(f"{a} to {b}" if a < b else str(a) for a, b in line["rows"])
+        rows = f"in {line['split']} rows {runs}" if runs else "left over after the last block"
+        return f"{place}: kept; its {line['tokens']:,} tokens are {rows}"
+    if fate == "rejected":
+        return f"{place}: rejected: {line.get('reason', 'the file of rejects is gone')}"
+    text = f"{place}: dropped as {fate}"
+    if "duplicate_of_file" in line:
+        return f"{text} of {line['duplicate_of_file']}:{line['duplicate_of_line']}"
+    return f"{text}; it holds the task {line['task']}" if "task" in line else text

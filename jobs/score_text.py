@@ -1,7 +1,7 @@
 """A run's scores as text for a person."""
 
 from jobs.command import Summary, listing, table
-from pipeline.scoring.report import format_metric, scope
+from pipeline.scoring.report import cleaning, format_metric, scope
 
 
 def describe_scores(summary: Summary) -> str:
@@ -17,6 +17,7 @@ def describe_scores(summary: Summary) -> str:
     rows = {
         "  majority class": majority and f"{majority:.1%}",
         "tasks": scope(summary),
+        "training data": cleaning(summary),
         "words": count("words"),
         "samples": count("samples"),
         "  distinct": count("distinct_programs"),

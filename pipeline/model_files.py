@@ -9,6 +9,7 @@ from pipeline.errors import InputError, first_line
 
 ARCHITECTURES = ("codegen", "gpt2", "llama")
 _MODEL_FILES = ("config.json", "tokenizer.json", "*.safetensors", "pytorch_model*.bin")
+CLEANING_FILE = "decontamination.json"  # `train` writes it, and `evaluate` reads it.
 _SAMPLES_PER_FILE = 64
 _SAMPLE_BYTES = 4096
 

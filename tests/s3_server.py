@@ -75,6 +75,8 @@ def running(folder):
         "ip": "127.0.0.1",
         "ip.bind": "127.0.0.1",
         "master.peers": "none",
+        "master.electionTimeout": "200ms",
+        "master.heartbeatInterval": "50ms",
         "master.telemetry": "false",
         "volume.max": 20,
         "s3": "true",

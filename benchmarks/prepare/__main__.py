@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.machine import describe_machine
-from benchmarks.prepare import codegeex_design, ours, peers
+from benchmarks.prepare import codegeex_design, near_copies, ours, peers
 from benchmarks.prepare.corpus import megabytes_in, real_files, write_shards
 from benchmarks.prepare.scale import scale_table
 from benchmarks.prepare.timing import Contender, Timing, measure
@@ -21,7 +21,7 @@ from pipeline.corpus.formatting.limits import exceeded_limit
 from pipeline.dataset.indexed import IndexedReader
 from pipeline.tokenizer.loading import load_tokenizer
 
-_PARTS = ("documents", "windows", "format", "ray", "scale")
+_PARTS = ("documents", "windows", "format", "ray", "dedup", "clean", "scale", "dedup-scale")
 _OTHER_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 Row = tuple[str, Timing, str, Timing]
@@ -31,6 +31,7 @@ Row = tuple[str, Timing, str, Timing]
 class Bench:
     folder: Path
     flags: argparse.Namespace
+    notes: list[str]
 
     def settings(self, **more: Any) -> dict[str, Any]:
         usual = {"tokenizer": self.flags.tokenizer, "format": "none", "layout": "documents"}
@@ -96,6 +97,21 @@ class Bench:
         mine, theirs = self.in_turns(*runs)
         yield "`documents`", mine, "our job on a process pool", theirs
 
+    def dedup(self) -> Iterator[Row]:
+        peer = Contender(partial(peers.datatrove_minhash, workers=self.flags.workers))
+        us = ours.on_ray(**self.settings(dedup="near"))
+        texts = near_copies.plant(self.folder / "planted")
+        self.once(ours.on_a_pool(**self.settings(dedup="near")), "planted")
+        self.notes.append(near_copies.judge(texts, self.folder / "out" / "set_trace.parquet"))
+        mine, theirs = *self.in_turns((us, "all")), self.once(peer, "subset")
+        yield "`--dedup near`, and tokenizing", mine, "datatrove's MinHash", theirs
+
+    def clean(self) -> Iterator[Row]:
+        steps = {"filter": "code", "dedup": "exact", "redact": True}
+        us = ours.on_ray(**self.settings(**steps, decontaminate=[self.flags.tasks]))
+        mine, theirs = self.in_turns((us, "all"), (ours.on_ray(**self.settings()), "all"))
+        yield "Filter, exact dedup, decontaminate, redact", mine, "tokenizing alone", theirs
+
     def _share_as_wanted(self, output: str) -> float:
         found, wanted = (
             IndexedReader(f"{self.folder / name}/set_code_document") for name in (output, "wanted")
@@ -124,21 +140,26 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="the median is reported")
     parser.add_argument("--tokenizer", default="codegen")
+    parser.add_argument("--tasks", default="humaneval", help="for decontamination")
     flags = parser.parse_args()
 
     print(describe_machine("ray", "fastokens", "tokenizers", "black", "ruff-api"), "\n")
     columns = "MB | MB/s (with start-up) | Largest process, MB"
     print(f"| Work | {columns} | Against | {columns} | Ratio |\n{'|---' * 9}|")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch), flags)
+        bench = Bench(Path(scratch), flags, [])
         write_shards(bench.folder / "all", real_files(), flags.megabytes, flags.workers)
         write_shards(bench.folder / "subset", real_files(), flags.subset, flags.workers)
-        for part in (part for part in flags.only if part != "scale"):
+        for part in (part for part in flags.only if "scale" not in part):
             for work, us, peer, them in getattr(bench, part)():
                 ratio = f"{us.speed / them.speed:.3g}x"
                 print(f"| {work} | {_cells(us)} | {peer} | {_cells(them)} | {ratio} |", flush=True)
-        if "scale" in flags.only:
-            print(f"\n{scale_table(bench.folder / 'all', ours.on_ray(**bench.settings()))}")
+        print("", *bench.notes, sep="\n", flush=True)
+        for part, dedup in ("scale", "none"), ("dedup-scale", "near"):
+            if part in flags.only:
+                job = ours.on_ray(**bench.settings(dedup=dedup))
+                table = scale_table(bench.folder / "all", job, is_brief=dedup != "none")
+                print(f"\n--dedup {dedup}\n\n{table}")
 
 
 if __name__ == "__main__":

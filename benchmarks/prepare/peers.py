@@ -1,17 +1,16 @@
-"""datatrove's Megatron tokenizer, the disk, and plain black in a process pool."""
+"""datatrove's Megatron tokenizer and MinHash, the disk, and plain black in a process pool."""
 
 import json
 import multiprocessing
 import os
+import tempfile
 from pathlib import Path
+from typing import Any
 
 from benchmarks.prepare.corpus import read_shards
 
 
 def datatrove(shards: Path, output: Path, tokenizer: Path, eod: str, workers: int) -> None:
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Each of its tasks logs a page.
-    from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.tokens import MegatronDocumentTokenizer
 
@@ -21,7 +20,32 @@ def datatrove(shards: Path, output: Path, tokenizer: Path, eod: str, workers: in
             str(output), tokenizer_name_or_path=str(tokenizer), eos_token=eod
         ),
     ]
-    LocalPipelineExecutor(steps, workers, workers, logging_dir=str(output / "logs")).run()
+    _execute(steps, workers, workers, output)
+
+
+def datatrove_minhash(shards: Path, output: Path, workers: int) -> None:
+    """Its four stages, with its own defaults. It does not tokenize."""
+    from datatrove.pipeline import dedup
+    from datatrove.pipeline.readers import JsonlReader
+    from datatrove.pipeline.writers import JsonlWriter
+
+    reader = JsonlReader(str(shards), text_key="code")
+    signatures, buckets, removed, kept = (str(output / name) for name in "abcd")
+    for tasks, *steps in (
+        (workers, reader, dedup.MinhashDedupSignature(signatures)),
+        (dedup.MinhashConfig().num_buckets, dedup.MinhashDedupBuckets(signatures, buckets)),
+        (1, dedup.MinhashDedupCluster(buckets, removed)),
+        (workers, reader, dedup.MinhashDedupFilter(removed), JsonlWriter(kept, compression=None)),
+    ):
+        _execute(steps, tasks, workers, output)
+
+
+def _execute(steps: list[Any], tasks: int, workers: int, output: Path) -> None:
+    from datatrove.executor import LocalPipelineExecutor
+
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Each of its tasks logs a page.
+    LocalPipelineExecutor(steps, tasks, workers, logging_dir=tempfile.mkdtemp(dir=output)).run()
 
 
 def disk(shards: Path, output: Path, sizes: dict[str, float]) -> None:

@@ -11,19 +11,15 @@ from benchmarks.prepare.timing import Contender, measure
 _SMALL_SHARDS = 100_000
 
 
-def scale_table(corpus: Path, contender: Contender) -> str:
+def scale_table(corpus: Path, contender: Contender, is_brief: bool) -> str:
     lines = [
         "| Input | MB | Seconds | Driver, MB | Largest worker, MB | Any other process, MB |",
         "|---|---|---|---|---|---|",
     ]
     source, output = corpus.with_name("scaled"), corpus.with_name("out")
     records = sum(1 for _ in read_shards(corpus))
-    for title, copies in {
-        "One shard": 1,
-        "Ten times that": 10,
-        "25 times that": 25,
-        f"{_SMALL_SHARDS:,} shards": 0,
-    }.items():
+    inputs = {"One shard": 1, "Ten times that": 10, "25 times that": 25, "100,000 shards": 0}
+    for title, copies in islice(inputs.items(), 2 if is_brief else None):
         if copies:
             _repeat(corpus, source, copies)
         else:
@@ -32,9 +28,9 @@ def scale_table(corpus: Path, contender: Contender) -> str:
             )
             write_shards(source, islice(pieces, _SMALL_SHARDS), count=_SMALL_SHARDS)
         megabytes, seconds, _, peaks = measure(contender, source, output)
-        rows = json.loads((output / "set_manifest.json").read_bytes())["counts"]["rows"]
-        if rows != (copies * records or _SMALL_SHARDS):
-            raise SystemExit(f"{title}: the dataset has {rows:,} rows")
+        read = json.loads((output / "set_manifest.json").read_bytes())["counts"]["read"]
+        if read != (copies * records or _SMALL_SHARDS):
+            raise SystemExit(f"{title}: {read:,} lines were read")
         shutil.rmtree(source)
         sizes = peaks.pop("driver"), peaks.pop("workers"), max(peaks.values())
         memory = " | ".join(f"{size / 1e6:.0f}" for size in sizes)

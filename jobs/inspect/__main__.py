@@ -1,4 +1,4 @@
-"""Describe or verify a dataset, or show one of its rows."""
+"""Describe or verify a dataset, show one of its rows, or trace a line of its input."""
 
 # This is a folder with no __init__.py, not jobs/inspect.py, so that it can never hide the standard
 # library's `inspect` from a process that has jobs/ on its path.
@@ -7,14 +7,15 @@ import sys
 from collections.abc import Sequence
 
 from jobs.command import Summary, run_command, table
-from jobs.dataset_text import count_rows, row_text
+from jobs.dataset_text import count_rows, row_text, source_text
 from jobs.flags import Flags
 from pipeline.dataset.inspection import InspectSettings, inspect_dataset
 
 
 def describe(summary: Summary) -> str:
-    if "row" in summary:
-        return row_text(summary["row"])
+    shown = {"row": row_text, "source": source_text, "report": "the report is {}".format}
+    if asked := [show(summary[name]) for name, show in shown.items() if name in summary]:
+        return "\n".join(asked)
     settings, files = summary["settings"], summary["files"].values()
     facts = {
         "layout": f"{settings['layout']} ({', '.join(summary['keys'])})",

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 
 from pipeline.corpus import fates
 from pipeline.corpus.apart import Death, run_apart
+from pipeline.corpus.curation.steps import Steps
 from pipeline.corpus.formatting.choice import open_cache
 from pipeline.corpus.languages import PYTHON, language_of
 from pipeline.corpus.layouts.choice import plan_rows
 from pipeline.corpus.parts import Part
+from pipeline.corpus.screening import find_field, used_fields
 from pipeline.corpus.settings import PrepareSettings
-from pipeline.corpus.texts import find_field, used_fields
 from pipeline.corpus.tokenizing import UnitTokenizer, facts_of
 from pipeline.corpus.units import Span, Unit
 from pipeline.corpus.workspace import Workspace
@@ -29,6 +30,7 @@ from pipeline.errors import InputError
 from pipeline.records.parsing import MalformedError, text_field
 from pipeline.records.sampling import Record, sample_records
 from pipeline.records.shards import Shard
+from pipeline.records.tables import ALL_FIELDS
 from pipeline.storage import size_of
 from pipeline.tokenizer.loading import CorpusTokenizer
 
@@ -50,7 +52,11 @@ class Estimate(NamedTuple):
 
 
 def _estimate(
-    settings: PrepareSettings, shards: Sequence[Shard], tokenizer: CorpusTokenizer, size: int
+    settings: PrepareSettings,
+    steps: Steps,
+    shards: Sequence[Shard],
+    tokenizer: CorpusTokenizer,
+    size: int,
 ) -> Estimate:
     """It runs apart, as the sample may hold a record that kills its reader."""
     fields = used_fields(settings)
@@ -60,7 +66,7 @@ def _estimate(
         sample.write_text("".join(f"{_as_line(record, fields)}\n" for record in records))
         with workspace.hold():
             tokenizer.save(workspace.tokenizer)
-            tokenize = UnitTokenizer(settings, facts_of(tokenizer), workspace)
+            tokenize = UnitTokenizer(settings, steps, facts_of(tokenizer), workspace)
             started = time.process_time()
             tokenize(Unit("sample", (Span(Shard.at(sample), 0, None, 0),)))
             seconds = time.process_time() - started
@@ -87,17 +93,22 @@ def _estimate(
 
 def dry_run(
     settings: PrepareSettings,
+    steps: Steps,
     shards: Sequence[Shard],
     tokenizer: CorpusTokenizer,
     workspace: Workspace,
 ) -> dict[str, Any]:
     size, free = _SAMPLE_BYTES[settings.format], free_bytes(workspace)
-    if isinstance(guess := run_apart(partial(_estimate, settings, shards, tokenizer, size)), Death):
+    if isinstance(
+        guess := run_apart(partial(_estimate, settings, steps, shards, tokenizer, size)), Death
+    ):
         raise InputError(f"a record of the sample kills its reader ({guess.cause}); a run finds it")
     counts, needed = guess.counts, guess.dataset_bytes + guess.part_bytes
     if counts["rejected"] > settings.max_reject_rate * counts["read"]:
         share = counts["rejected"] / counts["read"]
         log.warning("%.0f%% of the sample is malformed: %s", 100 * share, guess.first_reject)
+    if settings.dedup != "none":
+        log.warning("a sample cannot show duplicates, so these figures are without --dedup")
     workers = settings.num_workers or os.cpu_count() or 1
     return {
         "output": str(workspace.prefix),
@@ -117,6 +128,7 @@ def dry_run(
 
 def check_estimated_room(
     settings: PrepareSettings,
+    steps: Steps,
     shards: Sequence[Shard],
     tokenizer: CorpusTokenizer,
     workspace: Workspace,
@@ -126,7 +138,7 @@ def check_estimated_room(
     if free is None or free > growth * sum(shard.decoded_size for shard in shards):
         return
     plain = settings.model_copy(update={"format": "none"})
-    guess = run_apart(partial(_estimate, plain, shards, tokenizer, _CHECKED_BYTES))
+    guess = run_apart(partial(_estimate, plain, steps, shards, tokenizer, _CHECKED_BYTES))
     if isinstance(guess, Death):
         log.warning("no estimate of the disk that this needs: the sample ends in %s", guess.cause)
     elif (needed := guess.dataset_bytes + guess.part_bytes * share_to_tokenize) > free * _MARGIN:
@@ -170,5 +182,6 @@ def is_cached(settings: PrepareSettings, shards: Sequence[Shard]) -> bool:
 def _as_line(record: Record, fields: set[str]) -> str:
     if isinstance(record, MalformedError):
         return "null"
-    used = {str(name): value if name in fields else None for name, value in record.items()}
-    return json.dumps(used, default=str, skipkeys=True)
+    if ALL_FIELDS not in fields:
+        record = {name: value if name in fields else None for name, value in record.items()}
+    return json.dumps(record, default=str, skipkeys=True)

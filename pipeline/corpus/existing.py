@@ -64,6 +64,9 @@ def _differences(
             yield f"its --{name.replace('_', '-')} is {stored!s:.60}, not {value!s:.60}"
     if manifest.tokenizer != provenance["tokenizer"]:
         yield f"its tokenizer ({manifest.settings.get('tokenizer')}) is not this one"
+    for name, now in provenance["steps"].items():
+        if manifest.steps.get(name) != now:
+            yield f"what its --{name.replace('_', '-')} used has changed since"
     if manifest.formatter != provenance["formatter"]:
         yield f"it was formatted with {manifest.formatter}, not {provenance['formatter']}"
     then = {shard["path"]: shard for shard in manifest.inputs}

@@ -2,17 +2,15 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from pipeline.corpus.layouts.plan import Plans
 from pipeline.corpus.parts import Part, total_counts
 from pipeline.corpus.settings import PrepareSettings
-from pipeline.corpus.units import Unit
 from pipeline.corpus.workspace import Workspace
 from pipeline.dataset.manifest import Counts
 from pipeline.errors import InputError
-from pipeline.storage import move, publishing
+from pipeline.storage import move
 
 log = logging.getLogger(__name__)
 
@@ -42,17 +40,14 @@ def count_fates(
         split_words=planned("split_words"),
         formatting=total_counts(parts, "formatting"),
         text_fields=total_counts(parts, "text_fields"),
+        redacted=total_counts(parts, "redacted"),
+        filled_in=sum(part.summary.filled_in for part in parts),
         untagged=sum(part.summary.untagged for part in parts),
         other_files=other_files,
     )
     if counts.read != counts.kept + sum(dropped.values()) + counts.rejected:
         raise RuntimeError(f"the fates do not add up to the lines read: {counts}")
     return counts
-
-
-def write_rejects(units: Sequence[Unit], parts: Sequence[Part], workspace: Workspace) -> None:
-    with publishing(workspace.rejects) as file:
-        file.writelines(json.dumps(reject).encode() + b"\n" for reject in _rejects(units, parts))
 
 
 def check_fates(counts: Counts, settings: PrepareSettings, workspace: Workspace) -> None:
@@ -95,15 +90,3 @@ def check_fates(counts: Counts, settings: PrepareSettings, workspace: Workspace)
         log.warning("%s", sample)
     for split in (split for split, rows in counts.splits.items() if not rows):
         log.warning("the %s split has no row; a larger share in --split may give it some", split)
-
-
-def _rejects(units: Sequence[Unit], parts: Sequence[Part]) -> Iterator[dict[str, Any]]:
-    lines_before = 0
-    for unit, part in zip(units, parts, strict=True):
-        starts = []
-        for span, lines in zip(unit.spans, part.summary.lines_per_span, strict=True):
-            starts.append(lines_before if span.start else 0)
-            lines_before = starts[-1] + lines
-        for index, line, reason in part.rejects() if part.summary.rejected else ():
-            path = unit.spans[index].shard.path
-            yield {"file": path, "line": starts[index] + line, "reason": reason}

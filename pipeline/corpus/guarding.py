@@ -10,10 +10,10 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import Generic, Protocol, TypeVar
 
 from pipeline.corpus.apart import OUT_OF_MEMORY, Death, leave_note, run_apart
-from pipeline.corpus.parts import Part, PartSummary
-from pipeline.corpus.tokenizing import UnitTokenizer
+from pipeline.corpus.screening import Admit
 from pipeline.corpus.units import Unit
 from pipeline.corpus.workspace import Workspace
 from pipeline.errors import InputError
@@ -24,17 +24,27 @@ MOST_KILLERS = 20  # In one unit.
 _FAIR_MEMORY = 2e9  # With less, running out is the node's fault and not a record's.
 _PLACE = struct.Struct("<qq")  # A span of the unit, and a line of it.
 
+T = TypeVar("T", covariant=True)
 
-class GuardedTokenizer:
-    """A worker. It returns the unit's weight, for progress, and the part's summary."""
 
-    def __init__(self, setup: Callable[[], UnitTokenizer], workspace: Workspace) -> None:
+class Stage(Protocol[T]):
+    """A pass over a unit's records, which stores what it makes."""
+
+    def finished(self, unit: Unit) -> T | None: ...
+
+    def __call__(self, unit: Unit, admit: Admit | None = None, singly: bool = False) -> T: ...
+
+
+class Guarded(Generic[T]):
+    """A worker. It returns the unit's weight, for progress, and the stage's result."""
+
+    def __init__(self, setup: Callable[[], Stage[T]], workspace: Workspace) -> None:
         self._setup, self._workspace = setup, workspace
-        self._tokenize = setup()
+        self._stage = setup()
 
-    def __call__(self, unit: Unit) -> tuple[int, PartSummary]:
-        if (part := self._workspace.part(unit.name)).is_file():  # Only the answer was lost.
-            return unit.weight, Part(part).summary
+    def __call__(self, unit: Unit) -> tuple[int, T]:
+        if (result := self._stage.finished(unit)) is not None:  # Maybe only the answer was lost.
+            return unit.weight, result
         note, run = self._workspace.attempts(unit.name), self._workspace.run
         try:
             attempts = Counter(note.read_bytes().decode().split())
@@ -49,19 +59,19 @@ class GuardedTokenizer:
             if not isinstance(sys.exception(), SystemExit):  # That is how Ray takes a SIGTERM.
                 note.unlink(missing_ok=True)
 
-    def _here(self, unit: Unit) -> PartSummary | None:
+    def _here(self, unit: Unit) -> T | None:
         try:
-            return self._tokenize(unit)
+            return self._stage(unit)
         except BaseException as error:
             if isinstance(error, MemoryError) or type(error).__name__ == "PanicException":
                 return None
             raise
 
-    def _apart(self, unit: Unit) -> PartSummary:
+    def _apart(self, unit: Unit) -> T:
         killers: dict[bytes, str] = {}  # By place.
         deaths: Counter[bytes] = Counter()
         while True:
-            end = run_apart(partial(_tokenize, self._setup, unit, killers, singly=bool(deaths)))
+            end = run_apart(partial(_run, self._setup, unit, killers, singly=bool(deaths)))
             if not isinstance(end, Death):
                 return end
             if end.cause == OUT_OF_MEMORY and end.memory < _FAIR_MEMORY:
@@ -75,9 +85,7 @@ class GuardedTokenizer:
                 killers[place] = f"it kills the worker that reads it: {end.cause}"
 
 
-def _tokenize(
-    setup: Callable[[], UnitTokenizer], unit: Unit, killers: dict[bytes, str], singly: bool
-) -> PartSummary:
+def _run(setup: Callable[[], Stage[T]], unit: Unit, killers: dict[bytes, str], singly: bool) -> T:
     def admit(span: int, line: int) -> None:
         leave_note(place := _PLACE.pack(span, line))
         if reason := killers.get(place):

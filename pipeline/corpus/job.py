@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.corpus import estimating, existing, fates
+from pipeline.corpus.curation.steps import Steps
+from pipeline.corpus.deduplicating import find_duplicates
 from pipeline.corpus.formatting.choice import formatter_version
-from pipeline.corpus.guarding import GuardedTokenizer
+from pipeline.corpus.guarding import Guarded
 from pipeline.corpus.layouts.choice import plan_rows
 from pipeline.corpus.parts import PART_VERSION, Part, PartSummary
 from pipeline.corpus.settings import PrepareSettings
 from pipeline.corpus.tokenizing import UnitTokenizer, facts_of
+from pipeline.corpus.tracing import Places, write_rejects, write_trace
 from pipeline.corpus.units import PACES, Pace, Unit, make_units
 from pipeline.corpus.workspace import Workspace
 from pipeline.corpus.writing import file_sizes, write_rows
@@ -21,12 +24,14 @@ from pipeline.dataset.manifest import Manifest, Prefix, StoredFile
 from pipeline.errors import InputError
 from pipeline.progress import progress
 from pipeline.records.shards import Shard, find_shards
-from pipeline.storage import AnyPath, any_path, local_path, read_ahead
+from pipeline.storage import AnyPath, any_path, fingerprint, local_path, read_ahead
 from pipeline.tokenizer import closed, codexglue
 from pipeline.tokenizer.loading import CorpusTokenizer, load_tokenizer
 from pipeline.workers import Hire, Workers
 
 log = logging.getLogger(__name__)
+
+_CURATED_BYTES_PER_SECOND = 10e6
 
 
 def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
@@ -41,14 +46,17 @@ def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
     tokenizer = _load_tokenizer(settings)
     if closed.is_closed(tokenizer.backend):
         settings = settings.model_copy(update={"format": "none"})
+    steps = Steps.gather(settings, tokenizer)
     if settings.dry_run:
-        return estimating.dry_run(settings, shards, tokenizer, workspace)
+        return estimating.dry_run(settings, steps, shards, tokenizer, workspace)
     facts, formatter = facts_of(tokenizer), formatter_version(settings.format)
     provenance: dict[str, Any] = {
         "settings": settings.model_dump(mode="json", exclude={"dry_run"}),
         "inputs": [shard._asdict() for shard in shards],
         "tokenizer": facts,
         "formatter": formatter,
+        "steps": steps.identity,
+        "decontaminated": steps.cleaned_of,
     }
 
     with workspace.hold() as check_held:
@@ -60,21 +68,31 @@ def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
         tokenizer.save(workspace.tokenizer)
         saved = {f"tokenizer/{p.name}": StoredFile.of(p) for p in workspace.tokenizer.iterdir()}
 
-        recipe = [PART_VERSION, settings.of_parts(), facts.fingerprint, formatter]
+        recipe = [PART_VERSION, settings.of_parts(), facts.fingerprint, formatter, steps.identity]
+        if dedups := settings.dedup != "none":  # Then a part depends on every input.
+            recipe.append(fingerprint(shards))
         units, pace = _cut(shards, settings, recipe, workspace.finished())
         done = workspace.resume(shards, {unit.name for unit in units})
         todo = [unit for unit in units if unit.name not in done]
         if done:
             log.info("resuming: %d of %d units are already tokenized", len(done), len(units))
         left, total = (sum(unit.weight for unit in each) for each in (todo, units))
-        if settings.disk_estimate and left:
-            estimating.check_estimated_room(settings, shards, tokenizer, workspace, left / total)
+        if settings.disk_estimate and left and not dedups:
+            estimating.check_estimated_room(
+                settings, steps, shards, tokenizer, workspace, left / total
+            )
         seconds = left / pace.bytes_per_second + total / PACES["none"].bytes_per_second / 2
+        seconds += settings.curates * left / _CURATED_BYTES_PER_SECOND
         workers = hire(seconds, [workspace.tokenizer, *_one_of_each_place(shards)])
         clock.lap("start")
 
-        setup = partial(UnitTokenizer, settings, facts, workspace)
-        _tokenize(todo, partial(GuardedTokenizer, setup, workspace), workers, settings)
+        duplicates = None
+        if dedups and todo:
+            duplicates = find_duplicates(units, settings, steps, workspace, workers)
+            clock.lap("dedup")
+
+        setup = partial(UnitTokenizer, settings, steps, facts, workspace, duplicates)
+        _tokenize(todo, partial(Guarded, setup, workspace), workers, settings)
         _check_unchanged(shards)
         check_held()
         clock.lap("tokenize")
@@ -85,13 +103,16 @@ def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
             _check_whole(part.summary, settings)
         layout, plans = plan_rows(parts, settings, tokenizer)
         counts = fates.count_fates(parts, plans, settings, other_files)
-        fates.write_rejects(units, parts, workspace)
+        places = Places(shards, units, parts)
+        write_rejects(units, parts, places, workspace)
         fates.check_fates(counts, settings, workspace)
         estimating.check_room(workspace, sum(file_sizes(plans, layout).values()))
         clock.lap("plan")
 
         files = write_rows(plans, layout, workspace, workers)
         clock.lap("write")
+        tasks = steps.needles.tasks
+        write_trace(units, parts, places, layout, plans, tasks, clock.seconds, workspace)
 
         files |= sorted(saved.items())
         manifest = Manifest(**provenance, counts=counts, keys=list(layout.keys), files=files)
@@ -107,7 +128,8 @@ def _cut(
     """Text that is in the cache goes in large units, unless an earlier run began on small ones."""
     pace = PACES[settings.format]
     units = make_units(shards, pace, recipe)
-    if finished.isdisjoint(unit.name for unit in units) and estimating.is_cached(settings, shards):
+    begun = {name.partition(".")[0] for name in finished}
+    if begun.isdisjoint(unit.name for unit in units) and estimating.is_cached(settings, shards):
         pace = PACES["none"]
         units = make_units(shards, pace, recipe)
     return units, pace
@@ -131,7 +153,7 @@ def _load_tokenizer(settings: PrepareSettings) -> CorpusTokenizer:
 
 def _tokenize(
     units: Sequence[Unit],
-    setup: Callable[[], GuardedTokenizer],
+    setup: Callable[[], Guarded[PartSummary]],
     workers: Workers,
     settings: PrepareSettings,
 ) -> None:

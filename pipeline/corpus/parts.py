@@ -1,12 +1,13 @@
 """A part: one unit's unpadded tokens, with what became of each of its lines.
 
 The file has a section for each split: its tokens, then each record's two lengths and its label.
-The rejects follow as JSON lines, then the summary as JSON, and last the summary's size. Parts live
-only until their dataset is published.
+Then come the ledger, with every line's fate, and the rejects as JSON lines. Last are examples of
+drops and the summary, as JSON, and their sizes. Parts live only until their dataset is published.
 """
 
 import json
 import shutil
+import struct
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,15 +21,24 @@ from pydantic import BaseModel
 
 from pipeline.storage import AnyPath, read_ahead, read_range, size_of
 
-PART_VERSION = 2  # In every part's name. Raise it when the same input would give other bytes.
+PART_VERSION = 3  # In every part's name. Raise it when the same input would give other bytes.
 _RECORD_DTYPE = np.dtype(("<u4", 3))
-_FOOTER_BYTES = 8
+# The cause of a kept line is its split.
+_LEDGER_DTYPE = np.dtype([("span", "<u4"), ("line", "<i8"), ("fate", "u1"), ("cause", "<i8")])
+_FOOTER = struct.Struct("<QQ")
 
 
 class Reject(NamedTuple):
     span: int  # In the unit.
     line: int  # As `RecordReader` numbers it.
     reason: str
+
+
+class Example(NamedTuple):
+    span: int
+    line: int
+    rule: str
+    text: str
 
 
 class Records(NamedTuple):
@@ -65,6 +75,9 @@ class PartSummary(BaseModel):
     dropped: dict[str, int] = {}
     formatting: dict[str, int] = {}
     text_fields: dict[str, int] = {}
+    languages: dict[str, int] = {}
+    redacted: dict[str, int] = {}
+    filled_in: int = 0
     untagged: int = 0
     classes: int = 0  # One more than the largest label.
     cut_short: str | None = None
@@ -76,8 +89,8 @@ class PartWriter:
 
     def __init__(self, file: BinaryIO, splits: int, folder: Path | None) -> None:
         self._file = file
-        self._spools = [tempfile.TemporaryFile(dir=folder) for _ in range(2 * splits)]  # noqa: SIM115
-        # Tokens and records for each split, and then the rejects.
+        self._spools = [tempfile.TemporaryFile(dir=folder) for _ in range(2 * splits + 1)]  # noqa: SIM115
+        # Tokens and records for each split, and then the ledger and the rejects.
         self._outputs: list[Any] = [file, *self._spools]
         self._counts = np.zeros((splits, 2), np.int64)
         self._rejected = 0
@@ -91,18 +104,19 @@ class PartWriter:
             self._outputs[2 * split + 1].write(rows.tobytes())
             counts += len(own), len(rows)
 
-    def reject(self, rejects: list[Reject]) -> None:
-        self._outputs[-1].writelines(json.dumps(each).encode() + b"\n" for each in sorted(rejects))
+    def note(self, ledger: list[tuple[int, int, int, int]], rejects: list[Reject]) -> None:
+        self._outputs[-2].write(np.array(ledger, _LEDGER_DTYPE).tobytes())
+        self._outputs[-1].writelines(json.dumps(each).encode() + b"\n" for each in rejects)
         self._rejected += len(rejects)
 
-    def finish(self, summary: PartSummary) -> None:
+    def finish(self, summary: PartSummary, examples: Sequence[Example] = ()) -> None:
         for spool in self._spools:
             spool.seek(0)
             shutil.copyfileobj(spool, self._file)
         summary.sections = [(tokens, records) for tokens, records in self._counts.tolist()]
         summary.rejected = self._rejected
-        size = self._file.write(json.dumps(summary.model_dump()).encode())
-        self._file.write(size.to_bytes(_FOOTER_BYTES, "little"))
+        sizes = [self._file.write(json.dumps(x).encode()) for x in (examples, summary.model_dump())]
+        self._file.write(_FOOTER.pack(*sizes))
 
     def close(self) -> None:
         for spool in self._spools:
@@ -149,19 +163,33 @@ def with_records(sections: Sequence[Section]) -> Iterator[tuple[Section, Records
 class Part:
     def __init__(self, path: AnyPath) -> None:
         self.path = path
-        end = size_of(path) - _FOOTER_BYTES
-        size = int.from_bytes(read_range(path, end, _FOOTER_BYTES), "little")
+        end = size_of(path) - _FOOTER.size
+        examples, size = _FOOTER.unpack(read_range(path, end, _FOOTER.size))
+        self._examples = end - size - examples, examples
         self.summary = PartSummary.model_validate(json.loads(read_range(path, end - size, size)))
         self.sections: list[Section] = []
         for counts in self.summary.sections:
             offset = self.sections[-1].end if self.sections else 0
             self.sections.append(Section(path, offset, self.summary.token_dtype, *counts))
 
+    def ledger(self) -> NDArray[Any]:
+        size = self.summary.read * _LEDGER_DTYPE.itemsize
+        return np.frombuffer(read_range(self.path, self.sections[-1].end, size), _LEDGER_DTYPE)
+
+    def examples(self) -> list[Example]:
+        return [Example(*each) for each in json.loads(read_range(self.path, *self._examples))]
+
     def rejects(self) -> Iterator[Reject]:
+        if not self.summary.rejected:
+            return
         with self.path.open("rb") as file:
-            file.seek(self.sections[-1].end)
+            file.seek(self.sections[-1].end + self.summary.read * _LEDGER_DTYPE.itemsize)
             for _ in range(self.summary.rejected):
                 yield Reject(*json.loads(file.readline()))
+
+
+def count(counts: dict[str, int], name: str) -> None:
+    counts[name] = counts.get(name, 0) + 1
 
 
 def total_counts(parts: Sequence[Part], name: str) -> dict[str, int]:

@@ -4,18 +4,23 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pipeline.corpus.parts import PartSummary, PartWriter, Records, Reject
+from pipeline.corpus.curation.redaction import excerpt
+from pipeline.corpus.curation.steps import Steps
+from pipeline.corpus.deduplicating import Duplicates
+from pipeline.corpus.parts import Example, Part, PartSummary, PartWriter, Records, Reject, count
+from pipeline.corpus.screening import Admit, Drop, Screen, Screened
 from pipeline.corpus.settings import PrepareSettings
 from pipeline.corpus.texts import TextMaker, Texts
 from pipeline.corpus.units import Unit
 from pipeline.corpus.workspace import Workspace
 from pipeline.dataset.manifest import TokenizerFacts
+from pipeline.dataset.trace import FATES
 from pipeline.records.parsing import MalformedError
-from pipeline.records.reading import RecordReader
 from pipeline.storage import publishing
 from pipeline.tokenizer.encoders import (
     Encoded,
@@ -28,28 +33,33 @@ from pipeline.tokenizer.loading import CorpusTokenizer
 
 _BATCH_CHARS = 4 << 20
 _ENTRY_CHARS = 200  # What a record costs in memory, however short it is.
+_EXAMPLES = 3  # Of each rule.
 
 Encode = Callable[[list[str]], Encoded]
-Admit = Callable[[int, int], None]  # Of a span and a line, as `RecordReader` has it.
 
 
-class _Item(NamedTuple):
+class _Entry(NamedTuple):
     span: int
     line: int
-    texts: Texts
+    fate: Texts | Drop | MalformedError
 
 
 class UnitTokenizer:
     """Doing a unit twice is harmless: its part has the same name and the same bytes."""
 
     def __init__(
-        self, settings: PrepareSettings, tokenizer: TokenizerFacts, workspace: Workspace
+        self,
+        settings: PrepareSettings,
+        steps: Steps,
+        tokenizer: TokenizerFacts,
+        workspace: Workspace,
+        duplicates: Duplicates | None = None,
     ) -> None:
-        self._workspace = workspace
+        self._workspace, self._duplicates, self._sentinels = workspace, duplicates, steps.sentinels
         self._splits = len(settings.split) or 1
         self._dtype = "<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4"
         self._eod_id = tokenizer.eod_id if settings.appends_eod else None
-        self._make_texts = TextMaker(settings)
+        self._screen, self._make_texts = Screen(settings, steps), TextMaker(settings, steps)
         definition = (workspace.tokenizer / "tokenizer.json").read_bytes().decode()
         self._reference = ReferenceEncoder(definition, match_special=settings.is_codexglue)
         self._fast: FastEncoder | None = None
@@ -60,6 +70,10 @@ class UnitTokenizer:
             )
         except FastEncoderError as error:
             self._fallback = f"it does not support this tokenizer ({error})"
+
+    def finished(self, unit: Unit) -> PartSummary | None:
+        path = self._workspace.part(unit.name)
+        return Part(path).summary if path.is_file() else None
 
     def __call__(self, unit: Unit, admit: Admit | None = None, singly: bool = False) -> PartSummary:
         """Write the unit's part. `singly` finishes each record before it reads the next."""
@@ -77,79 +91,94 @@ class UnitTokenizer:
         self, unit: Unit, admit: Admit | None, batch_chars: int, encode: Encode
     ) -> PartSummary:
         summary = PartSummary(token_dtype=self._dtype, fallback=self._fallback)
-        path = self._workspace.part(unit.name)
+        path, examples = self._workspace.part(unit.name), list[Example]()
         folder = path.parent if isinstance(path, Path) else None
         with publishing(path) as file, closing(PartWriter(file, self._splits, folder)) as part:
-            for batch, rejects in _batches(self._read(unit, admit, summary), batch_chars):
-                items, encoded = _encode(batch, encode, rejects)
-                tokens = encoded.ids.astype(self._dtype)
-                prompt, code = np.diff(encoded.offsets).reshape(-1, 2).T
-                if self._eod_id is not None:
-                    tokens, code = np.insert(tokens, encoded.offsets[2::2], self._eod_id), code + 1
-                label, split = np.array([item.texts[2:] for item in items], int).reshape(-1, 2).T
-                filled = prompt + code > 0  # A closed vocabulary has no tokens for spaces.
-                if empty := int((~filled).sum()):
-                    summary.dropped["empty"] = summary.dropped.get("empty", 0) + empty
-                summary.classes = max(summary.classes, int(label.max(initial=-1)) + 1)
-                part.add(tokens, Records(prompt, code, label).of(filled), split[filled])
-                part.reject(rejects)
-            part.finish(summary)
+            for batch in _batches(self._read(unit, admit, summary), batch_chars):
+                kept, encoded = _encode(batch, encode)
+                texts = [fate for index in kept if isinstance(fate := batch[index].fate, Texts)]
+                tokens, records = self._with_special_tokens(texts, encoded)
+                filled = records.total > 0  # A closed vocabulary has no tokens for spaces.
+                for index in np.compress(~filled, kept).tolist():
+                    batch[index] = batch[index]._replace(fate=Drop("empty"))
+                summary.classes = max(summary.classes, int(records.label.max(initial=-1)) + 1)
+                part.add(tokens, records.of(filled), np.array([t.split for t in texts])[filled])
+                _note_fates(batch, part, summary, examples)
+            part.finish(summary, examples)
         return summary
 
-    def _read(
-        self, unit: Unit, admit: Admit | None, summary: PartSummary
-    ) -> Iterator[_Item | Reject]:
-        make_texts, read = self._make_texts, 0
-        for index, (shard, start, end, _) in enumerate(unit.spans):
-            in_span = partial(admit, index) if admit else None
-            reader = RecordReader(shard, start, end, make_texts.field, make_texts.fields, in_span)
-            for line, record in reader:
-                read += 1
-                try:
-                    if isinstance(record, MalformedError):
-                        raise record
-                    if texts := make_texts(record, summary):
-                        yield _Item(index, line, texts)
-                except MalformedError as error:
-                    yield Reject(index, line, str(error))
-            if shard.is_remote:  # An ETag can come back, and a part of other bytes must not wait.
-                shard.check_unchanged()
-            summary.cut_short = summary.cut_short or reader.cut_short
-            summary.lines_per_span.append(reader.lines)
-        summary.read = read
+    def _read(self, unit: Unit, admit: Admit | None, summary: PartSummary) -> Iterator[_Entry]:
+        repeats = self._duplicates.of_unit(unit) if self._duplicates else {}
+        for span, line, record in self._screen.read(unit, admit, summary):
+            if not isinstance(record, Screened):
+                yield _Entry(span, line, record)
+            elif repeats and (repeat := repeats.get(unit.record_id(span, line))):
+                yield _Entry(span, line, Drop(repeat[0], record.code, repeat[1]))
+            else:
+                yield _Entry(span, line, self._make_texts(record, summary))
+
+    def _with_special_tokens(
+        self, texts: list[Texts], encoded: Encoded
+    ) -> tuple[NDArray[Any], Records]:
+        pieces = 3 if self._sentinels else 2
+        starts, ends = encoded.offsets[:-1].reshape(-1, pieces), encoded.offsets[pieces::pieces]
+        prompt = starts[:, 1] - starts[:, 0] if pieces == 2 else np.zeros_like(ends)
+        # A record may have a sentinel before each piece, and an EOD at its end.
+        places = np.column_stack([starts, ends])
+        ids = np.broadcast_to([*(self._sentinels or (0, 0)), self._eod_id or 0], places.shape)
+        wanted = np.full(places.shape, self._eod_id is not None)
+        wanted[:, :-1] = np.array([each.has_sentinels for each in texts])[:, None]
+        tokens = np.insert(encoded.ids.astype(self._dtype), places[wanted], ids[wanted])
+        code = ends - starts[:, 0] - prompt + wanted.sum(1)
+        return tokens, Records(prompt, code, np.array([each.label for each in texts], np.int64))
 
 
 def facts_of(tokenizer: CorpusTokenizer) -> TokenizerFacts:
     return TokenizerFacts.model_validate(tokenizer, from_attributes=True)
 
 
-def _batches(
-    entries: Iterator[_Item | Reject], most_chars: int
-) -> Iterator[tuple[list[_Item], list[Reject]]]:
-    batch: list[_Item] = []
-    rejects: list[Reject] = []
+def _batches(entries: Iterator[_Entry], most_chars: int) -> Iterator[list[_Entry]]:
+    batch: list[_Entry] = []
     size = 0
     for entry in entries:
+        batch.append(entry)
         size += _ENTRY_CHARS
-        if isinstance(entry, Reject):
-            rejects.append(entry)
-        else:
-            batch.append(entry)
-            size += len(entry.texts.prompt) + len(entry.texts.code)
+        if isinstance(entry.fate, Texts):
+            size += sum(map(len, entry.fate.pieces))
+        elif isinstance(entry.fate, Drop):
+            size += len(entry.fate.text)
         if size >= most_chars:
-            yield batch, rejects
-            batch, rejects, size = [], [], 0
-    if size:
-        yield batch, rejects
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
-def _encode(
-    items: list[_Item], encode: Encode, rejects: list[Reject]
-) -> tuple[list[_Item], Encoded]:
-    """Encode prompt, code, prompt, code, ..., without the records that the tokenizer fails on."""
+def _encode(batch: list[_Entry], encode: Encode) -> tuple[list[int], Encoded]:
+    """Which entries have texts, and their pieces' ids. Those that fail become rejects."""
+    kept = {i: entry.fate.pieces for i, entry in enumerate(batch) if isinstance(entry.fate, Texts)}
     try:
-        return items, encode([text for item in items for text in item.texts[:2]])
+        return list(kept), encode([piece for pieces in kept.values() for piece in pieces])
     except UnencodableError as error:
-        faults = {index // 2: reason for index, reason in error.reasons.items()}
-    rejects += [Reject(items[at].span, items[at].line, reason) for at, reason in faults.items()]
-    return _encode([item for at, item in enumerate(items) if at not in faults], encode, rejects)
+        owners = [index for index, pieces in kept.items() for _ in pieces]
+        for piece, reason in error.reasons.items():
+            batch[owners[piece]] = batch[owners[piece]]._replace(fate=MalformedError(reason))
+    return _encode(batch, encode)
+
+
+def _note_fates(
+    batch: list[_Entry], part: PartWriter, summary: PartSummary, examples: list[Example]
+) -> None:
+    ledger, rejects = [], []
+    for span, line, fate in batch:
+        if isinstance(fate, Texts):
+            ledger.append((span, line, FATES.index("kept"), fate.split))
+        elif isinstance(fate, Drop):
+            ledger.append((span, line, FATES.index(fate.rule), fate.cause))
+            count(summary.dropped, fate.rule)
+            if summary.dropped[fate.rule] <= _EXAMPLES:
+                examples.append(Example(span, line, fate.rule, excerpt(fate.text)))
+        else:
+            ledger.append((span, line, FATES.index("rejected"), -1))
+            rejects.append(Reject(span, line, str(fate)))
+    part.note(ledger, rejects)

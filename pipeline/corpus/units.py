@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from pipeline.records.decoding import is_plain
@@ -15,6 +15,7 @@ from pipeline.records.shards import Shard
 from pipeline.records.tables import parquet_shape
 from pipeline.storage import fingerprint, read_ahead
 
+LINE_BITS = 34
 _OPEN_COST_BYTES = 16 << 10  # What a shard counts for at least, however small it is.
 
 
@@ -56,6 +57,12 @@ class Span(NamedTuple):
 class Unit:
     name: str  # A fingerprint of the spans and the recipe, which also names the unit's part.
     spans: tuple[Span, ...]
+    index: int = 0
+    first_span: int = 0  # Among all the job's.
+
+    def record_id(self, span: Any, line: Any) -> Any:
+        """A number for a line of one of its spans, or for arrays of them. Ids follow the input."""
+        return (self.first_span + span << LINE_BITS) + line
 
     @property
     def weight(self) -> int:
@@ -76,7 +83,11 @@ def make_units(shards: Sequence[Shard], pace: Pace, recipe: Any) -> list[Unit]:
                 room = unit_bytes
             groups[-1].append(span)
             room -= cost
-    return [Unit(fingerprint([recipe, spans]), tuple(spans)) for spans in groups]
+    firsts = accumulate(map(len, groups), initial=0)
+    return [
+        Unit(fingerprint([recipe, spans]), tuple(spans), index, first)
+        for index, (spans, first) in enumerate(zip(groups, firsts, strict=False))
+    ]
 
 
 def _most_ranges(shard: Shard, pace: Pace) -> float:

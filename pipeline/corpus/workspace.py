@@ -55,6 +55,10 @@ class Workspace:
         return self.root / "rejects.jsonl"
 
     @property
+    def trace(self) -> AnyPath:
+        return self.staged / "trace.parquet"
+
+    @property
     def _parts(self) -> AnyPath:
         return self.root / "parts"
 
@@ -106,7 +110,7 @@ class Workspace:
         return _names_in(self._parts)
 
     def resume(self, shards: Sequence[Shard], unit_names: set[str]) -> set[str]:
-        """Return the units that an earlier run finished, and delete its other parts."""
+        """Return the units that an earlier run finished, and delete what is not of these units."""
         listing = self.root / "inputs.json"
         now = {shard.path: [shard.size, shard.mtime_ns, shard.tag] for shard in shards}
         for path, then in _read_json(listing, {}).items():
@@ -114,7 +118,7 @@ class Workspace:
                 log.warning("%s changed since the unfinished run, and is read again", path)
         publish_json(listing, now)
         found = self.finished()
-        stale = [self.part(name) for name in found - unit_names]
+        stale = [self.part(name) for name in found if name.partition(".")[0] not in unit_names]
         list(read_ahead(lambda path: path.unlink(missing_ok=True), stale, self.is_remote))
         return found & unit_names
 
@@ -149,6 +153,7 @@ class Workspace:
         self.prefix.tokenizer.mkdir(exist_ok=True)
         for arrive in arrivals:
             arrive()
+        move(self.trace, self.prefix.trace)
         move(self.rejects, self.prefix.rejects)
         manifest.write(self.prefix)
         self._uploads.unlink(missing_ok=True)
@@ -162,7 +167,7 @@ class Workspace:
 
     def owns(self, path: AnyPath) -> bool:
         """Whether a path is one that `prepare` writes: for this prefix, or beside a manifest."""
-        for name in ("manifest.json", "rejects.jsonl", "tokenizer", "work"):
+        for name in ("manifest.json", "rejects.jsonl", "trace.parquet", "tokenizer", "work"):
             if path.name.endswith(f"_{name}"):
                 other = Workspace(Prefix(path.parent / path.name.removesuffix(f"_{name}")))
                 published = other.prefix.manifest.exists() and other.prefix.tokenizer.exists()

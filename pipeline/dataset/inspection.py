@@ -1,6 +1,8 @@
-"""What `codemill inspect` shows: a dataset's facts, its integrity, and one row as text."""
+"""What `codemill inspect` shows: a dataset's facts, its integrity, a row, or a line's fate."""
 
+import json
 import math
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,11 @@ from tokenizers import Tokenizer
 
 from pipeline.dataset.indexed import IGNORED_LABEL, fetch_row, open_pairs
 from pipeline.dataset.locating import as_prefix
-from pipeline.dataset.manifest import Manifest
-from pipeline.errors import InputError
-from pipeline.storage import any_path
+from pipeline.dataset.manifest import Manifest, Prefix
+from pipeline.dataset.report import render_report
+from pipeline.dataset.trace import open_trace, rows_of
+from pipeline.errors import InputError, UsageError
+from pipeline.storage import any_path, publishing
 
 
 class InspectSettings(BaseModel, frozen=True, extra="forbid"):
@@ -22,6 +26,12 @@ class InspectSettings(BaseModel, frozen=True, extra="forbid"):
     verify: bool = Field(False, description="read every file, and check checksums and indexes")
     row: int | None = Field(None, ge=0, description="show this row (from 0) with its loss mask")
     split: str | None = Field(None, description="the split that --row is in (default: train)")
+    source: str | None = Field(
+        None,
+        pattern=r"^.+:[1-9][0-9]{0,17}$",
+        description="FILE:LINE; say what became of that line",
+    )
+    report: str | None = Field(None, description="write a report on the dataset to this HTML file")
 
 
 def inspect_dataset(settings: InspectSettings) -> dict[str, Any]:
@@ -51,7 +61,56 @@ def inspect_dataset(settings: InspectSettings) -> dict[str, Any]:
         if "length" in columns:
             label, names = int(columns["labels"][0]), manifest.settings["labels"]
             report["row"]["label"] = names[label] if names else label
+        report["row"]["sources"] = _sources(prefix, settings.split or "train", settings.row)
+    if settings.source:
+        report["source"] = _fate(prefix, manifest, settings.source)
+    if settings.report:
+        if (path := any_path(settings.report)).name.lower().rpartition(".")[2] not in (
+            "html",
+            "htm",
+        ):
+            raise UsageError(f"--report {settings.report}: the name must end in .html")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open_trace(prefix) as trace, publishing(path) as file:
+            file.write(
+                render_report(str(prefix), manifest, trace).encode(errors="backslashreplace")
+            )
+        report["report"] = str(path)
     return report
+
+
+def _sources(prefix: Prefix, split: str, row: int) -> list[dict[str, Any]] | None:
+    """None if the dataset has been copied without its trace."""
+    if not prefix.trace.is_file():
+        return None
+    with open_trace(prefix) as trace:
+        return [{"file": each["file"], "line": each["line"]} for each in trace.of_row(split, row)]
+
+
+def _fate(prefix: Prefix, manifest: Manifest, source: str) -> dict[str, Any]:
+    name, _, number = source.rpartition(":")
+    paths, whole = [shard["path"] for shard in manifest.inputs], str(any_path(name))
+    named = [i for i, path in enumerate(paths) if path == whole] or [
+        i for i, path in enumerate(paths) if path.endswith(f"/{name}")
+    ]
+    if len(named) != 1:
+        hint = f"such as {paths[named[0] if named else 0]}"
+        raise InputError(f"{name} names {len(named)} of the inputs of {prefix}; give one, {hint}")
+    path, line = paths[named[0]], int(number)
+    with open_trace(prefix) as trace:
+        if (found := trace.of_line(named[0], path, line)) is None:
+            raise InputError(f"{path}:{line}: no record starts on this line")
+    found["rows"] = rows_of(found)
+    if found["fate"] == "rejected":
+        found["reason"] = _reason(prefix, path, line)
+    return {key: v for key, v in found.items() if v is not None and not key.endswith("_row")}
+
+
+def _reason(prefix: Prefix, path: str, line: int) -> str | None:
+    start = json.dumps({"file": path, "line": line})[:-1].encode() + b","
+    with suppress(FileNotFoundError), prefix.rejects.open("rb", 1 << 20) as file:
+        return next((json.loads(row)["reason"] for row in file if row.startswith(start)), None)
+    return None
 
 
 def _spans(columns: dict[str, NDArray[Any]], tokenizer: Tokenizer) -> list[Any]:

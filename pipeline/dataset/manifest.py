@@ -38,6 +38,10 @@ class Prefix:
         return self.file("rejects.jsonl")
 
     @property
+    def trace(self) -> AnyPath:
+        return self.file("trace.parquet")
+
+    @property
     def tokenizer(self) -> AnyPath:
         return self.file("tokenizer")
 
@@ -68,6 +72,13 @@ class TokenizerFacts(BaseModel, frozen=True):
     pad_id: int
 
 
+class CleanedOf(BaseModel, frozen=True):
+    """A file of --decontaminate."""
+
+    name: str
+    tasks: list[str]  # The start of each one's fingerprint.
+
+
 class Counts(BaseModel, frozen=True):
     read: int
     kept: int
@@ -83,6 +94,8 @@ class Counts(BaseModel, frozen=True):
     split_words: int  # Rows of `eval-blocks` that had no boundary to end at.
     formatting: dict[str, int]
     text_fields: dict[str, int]
+    redacted: dict[str, int] = {}
+    filled_in: int = 0  # Records rearranged for fill-in-the-middle.
     untagged: int
     other_files: int
 
@@ -93,6 +106,8 @@ class Manifest(BaseModel, frozen=True):
     inputs: list[dict[str, Any]]
     tokenizer: TokenizerFacts
     formatter: str | None
+    steps: dict[str, str] = {}  # By flag: a name for the code or the files that it used.
+    decontaminated: list[CleanedOf] = []
     counts: Counts
     keys: list[str]  # Each names a pair: PREFIX_<key>, or PREFIX_<split>_<key>.
     files: dict[str, StoredFile]  # By what follows `PREFIX_`, so a dataset can be renamed.

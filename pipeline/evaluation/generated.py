@@ -1,7 +1,9 @@
 """The metrics that need samples: pass@k and line completion."""
 
+import json
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from pipeline.batch.job import Connect, run_prompts
@@ -10,12 +12,13 @@ from pipeline.batch.settings import GenerateSettings
 from pipeline.engine.request import Options, Request
 from pipeline.errors import InputError, RequestError, UsageError
 from pipeline.evaluation.settings import EvaluateSettings
+from pipeline.model_files import CLEANING_FILE
+from pipeline.records.tasks import Task, TaskSet
 from pipeline.scoring.folder import ScoreFolder, Scores
 from pipeline.scoring.job import describe_samples, score_samples
 from pipeline.scoring.line_completion import ends_after, line_ends
 from pipeline.scoring.samples import read_samples
 from pipeline.scoring.sandbox.client import Sandbox
-from pipeline.scoring.tasks import TaskSet
 from pipeline.workers import Hire
 
 log = logging.getLogger(__name__)
@@ -63,8 +66,27 @@ def generate_and_score(
     wanted = set(chosen[: settings.limit])
     samples = [sample for sample in read_samples(path, tasks) if sample.task in wanted]
     scores = score_samples(samples, tasks, settings, hire, folder)
-    facts = {"engine": report["engine"], "resumed": report["resumed"]}
+    facts: dict[str, Any] = {"engine": report["engine"], "resumed": report["resumed"]}
+    facts["decontamination"] = (
+        None if settings.endpoint else _cleaning(settings.engine.model, wanted)
+    )
     return scores, facts | describe_samples(path)
+
+
+def _cleaning(model: str, tasks: set[Task]) -> dict[str, Any] | None:
+    """How many of the tasks the model's data was cleaned of. None unless `train` made the model."""
+    if not (path := Path(model).expanduser() / CLEANING_FILE).is_file():
+        return None
+    try:
+        record = json.loads(path.read_bytes())
+        known, base = (
+            {task for each in record["cleaned_of"] for task in each["tasks"]},
+            record["base"],
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        log.warning("%s is damaged, so the model's data counts as unknown (%r)", path, error)
+        return None
+    return {"tasks": sum(task.fingerprint[:12] in known for task in tasks), "base": base}
 
 
 def _options(settings: EvaluateSettings, tasks: TaskSet) -> Options:

@@ -9,8 +9,8 @@ from pipeline.evaluation.generated import generate_and_score
 from pipeline.evaluation.settings import EvaluateSettings, HireForModel
 from pipeline.evaluation.subject import find_subject
 from pipeline.model_files import hub_commit, identify_model
+from pipeline.records.tasks import TaskSet
 from pipeline.scoring.folder import ScoreFolder
-from pipeline.scoring.tasks import TaskSet
 from pipeline.storage import local_path
 from pipeline.workers import Hire
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from pipeline.corpus.languages import SOURCE_SUFFIXES
-from pipeline.corpus.texts import TEXT_FIELDS, find_field
+from pipeline.corpus.screening import TEXT_FIELDS, find_field
 from pipeline.dataset.locating import as_prefix
 from pipeline.dataset.manifest import Manifest
 from pipeline.errors import InputError, UsageError
@@ -14,9 +14,9 @@ from pipeline.evaluation.settings import EvaluateSettings
 from pipeline.records.parsing import MalformedError, text_field
 from pipeline.records.reading import RecordReader
 from pipeline.records.shards import Search, Shard, find_shards
+from pipeline.records.tasks import HUB_FILES, Task, TaskSet, load_tasks, read_records
 from pipeline.scoring.folder import ScoreFolder
 from pipeline.scoring.line_completion import task_from_source
-from pipeline.scoring.tasks import HUB_FILES, Task, TaskSet, load_tasks, read_records
 from pipeline.storage import AnyPath, local_path
 
 Subject = TaskSet | Manifest | list[Shard]  # Tasks, a dataset, or source code.

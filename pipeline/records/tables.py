@@ -17,6 +17,7 @@ from pipeline.records.parsing import MAX_LINE_BYTES, Entry, MalformedError
 from pipeline.records.shards import Shard
 from pipeline.storage import any_path
 
+ALL_FIELDS = "*"
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 10  # The most that may stand above a header.
 _HEADER_BYTES = 1 << 16  # Of a line, to tell a header by.
@@ -123,7 +124,7 @@ def read_parquet(
     """The row groups that start in [start, end), a few rows at a time, by row number."""
     with _open_parquet(shard.path) as file:
         names = file.schema_arrow.names
-        wanted = [name for name in names if name in fields]
+        wanted = [name for name in names if name in fields or ALL_FIELDS in fields]
         unread = dict.fromkeys(names)  # So that a message can list every column.
         before = 0
         for group in range(file.num_row_groups):

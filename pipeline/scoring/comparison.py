@@ -4,10 +4,10 @@ import logging
 from typing import Any
 
 from pipeline.errors import InputError
+from pipeline.records.tasks import task_key
 from pipeline.scoring.estimates import paired_interval, pooled
 from pipeline.scoring.folder import ScoreFolder
 from pipeline.scoring.settings import CompareSettings
-from pipeline.scoring.tasks import task_key
 from pipeline.storage import local_path
 
 log = logging.getLogger(__name__)

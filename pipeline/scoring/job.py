@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import UsageError
+from pipeline.records.tasks import TaskSet, load_tasks
 from pipeline.scoring.folder import ScoreFolder, Scores
 from pipeline.scoring.line_completion import score_lines
 from pipeline.scoring.programs import choose_ks, score_programs
 from pipeline.scoring.samples import Sample, read_samples, reference_samples
 from pipeline.scoring.settings import ScoreSettings, ScoringSettings
-from pipeline.scoring.tasks import TaskSet, load_tasks
 from pipeline.storage import local_path
 from pipeline.workers import Hire
 

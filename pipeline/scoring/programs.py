@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError
+from pipeline.records.tasks import Task, task_key
 from pipeline.scoring.estimates import pass_at_k
 from pipeline.scoring.folder import Scores, TaskScore
 from pipeline.scoring.journal import run_with_journal
 from pipeline.scoring.samples import Sample
 from pipeline.scoring.sandbox.client import VERDICTS, Program, Sandbox, SandboxSettings
-from pipeline.scoring.tasks import Task, task_key
 from pipeline.storage import fingerprint
 from pipeline.workers import Hire
 
@@ -49,7 +49,7 @@ def score_programs(
         return workers.map_with_setup(partial(Sandbox, settings, imports), batches)
 
     conditions = [settings.sandbox, settings.limits()]
-    programs = [sample.task.program(sample.row["completion"]) for sample in samples]
+    programs = [Program(*sample.task.program(sample.row["completion"])) for sample in samples]
     keys = [fingerprint([conditions, program]) for program in programs]
     distinct = dict(zip(keys, programs, strict=True))
     outcomes = run_with_journal(journal, distinct, work, ("score", "programs"))

@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
+from pipeline.records.tasks import task_key
 from pipeline.scoring.estimates import interval, pass_at_k, pooled
-from pipeline.scoring.tasks import task_key
 
 _MOST_TASKS = 1000
 _MOST_SAMPLES = 30_000
@@ -32,6 +32,16 @@ def scope(summary: dict[str, Any]) -> str:
     if summary.get("split"):
         return f"{count:,} (the {summary['split']} split)"
     return f"{count:,} of {whole:,}: a subset" if summary["subset"] else f"{count:,}"
+
+
+def cleaning(summary: dict[str, Any]) -> str:
+    """Whether the model's data was cleaned of the tasks. Empty where that does not arise."""
+    if not (record := summary.get("decontamination")):
+        return "not known to be cleaned of these tasks" * ("decontamination" in summary)
+    count, whole = record["tasks"], summary["tasks"]
+    text = "cleaned of these tasks" if count == whole else f"cleaned of {count:,} of these tasks"
+    text = text if count else "not cleaned of these tasks"
+    return text + (f"; nothing is known of its base, {record['base']}" if record["base"] else "")
 
 
 def render_report(
@@ -56,6 +66,7 @@ def render_report(
         summary=summary,
         record=json.dumps(summary, indent=2),
         scope=scope(summary),
+        cleaning=cleaning(summary),
         metric=format_metric,
         curve=_curve(list(by_task.values())) if summary["kind"] == "pass@k" else [],
         tasks=tasks,

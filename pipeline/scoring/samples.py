@@ -8,7 +8,7 @@ from pipeline.errors import InputError
 from pipeline.records.lines import read_lines
 from pipeline.records.parsing import MalformedError, text_field
 from pipeline.records.shards import Search, Shard
-from pipeline.scoring.tasks import Task, TaskSet, read_records, read_task_id, task_key
+from pipeline.records.tasks import Task, TaskSet, read_records, read_task_id, task_key
 
 
 class Sample(NamedTuple):

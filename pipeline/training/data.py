@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.dataset.locating import Located, locate
-from pipeline.dataset.manifest import StoredFile
+from pipeline.dataset.manifest import CleanedOf, StoredFile
 from pipeline.dataset.reader import Rows
 from pipeline.errors import InputError, UsageError
 from pipeline.storage import fingerprint
@@ -28,6 +28,7 @@ class TrainingData:
     task: str
     classes: list[str]
     context: int  # The most positions that the model is given at once.
+    cleaned_of: list[CleanedOf]
 
 
 def open_data(settings: TrainSettings, longest: int | None) -> TrainingData:
@@ -66,7 +67,10 @@ def open_data(settings: TrainSettings, longest: int | None) -> TrainingData:
         raise InputError(f"{located.prefix}: a row of one token has nothing to predict")
     path = Path(f"{next(iter(located.stems.values()))}.idx")
     context = width - (task == GENERATION)  # The last token is only a target.
-    return TrainingData(path, _identify(located), train, valid, tokenizer, task, classes, context)
+    cleaned_of = located.manifest.decontaminated if located.manifest else []
+    return TrainingData(
+        path, _identify(located), train, valid, tokenizer, task, classes, context, cleaned_of
+    )
 
 
 def _open_rows(located: Located, seq_len: int, required: bool = True) -> Rows:

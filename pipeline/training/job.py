@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 
 from pipeline.errors import UsageError
-from pipeline.model_files import context_length, identify_model, read_config
+from pipeline.model_files import CLEANING_FILE, context_length, identify_model, read_config
 from pipeline.storage import fingerprint, local_path, publish_json
 from pipeline.training.curve import draw_curve
 from pipeline.training.data import TrainingData, open_data
@@ -52,6 +52,10 @@ def run_job(settings: TrainSettings, launch: Launch) -> dict[str, Any]:
         result = launch(run, [data.path, folder.staged, *shared])
         history = result.pop("history")
         _stage_tokenizer(run, data)
+        cleaned_of = [each.model_dump() for each in data.cleaned_of]
+        publish_json(
+            folder.staged / CLEANING_FILE, {"base": settings.model, "cleaned_of": cleaned_of}
+        )
         draw_curve(history, folder.staged / "loss.png")
         folder.publish_model()
         summary = _summary(run, data, history) | result

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from pipeline.corpus import apart, guarding, job
@@ -32,4 +34,4 @@ def test_a_unit_that_outlasts_many_workers_ends_the_job(tmp_path):
     with workspace.hold():
         workspace.attempts("u").write_text(f"{workspace.run} " * guarding.MOST_ATTEMPTS)
         with pytest.raises(InputError, match=r"12 workers died on a\.jsonl from byte 4"):
-            guarding.GuardedTokenizer(list, workspace)(unit)
+            guarding.Guarded(lambda: SimpleNamespace(finished=lambda unit: None), workspace)(unit)

@@ -5,6 +5,7 @@ import http.client
 import io
 import json
 import random
+import re
 import secrets
 import threading
 from contextlib import contextmanager
@@ -64,7 +65,11 @@ def on_disk(prepare, shard, *flags):
 def assert_same(found, wanted):
     assert found.keys() == wanted.keys()
     differ = {name for name in wanted if found[name] != wanted[name]}
-    assert differ == {"set_manifest.json", "set_rejects.jsonl"}  # They name the inputs.
+    assert differ == {
+        "set_manifest.json",
+        "set_rejects.jsonl",
+        "set_trace.parquet",
+    }  # They name files.
     manifests = [json.loads(files["set_manifest.json"]) for files in (found, wanted)]
     assert all(manifests[0][field] == manifests[1][field] for field in ("files", "counts"))
 
@@ -74,7 +79,7 @@ def assert_same(found, wanted):
     [
         ["--sliding-stride", 8],
         ["--layout", "labelled", "--split", "1,1,0.000001"],
-        ["--layout", "eval-blocks"],
+        ["--layout", "eval-blocks", "--dedup", "near"],
     ],
     ids=lambda flags: str(flags[1]),
 )
@@ -160,7 +165,8 @@ def test_inspect_reads_a_dataset_where_it_lies(prepare, s3, here, job, shard, co
     prepare(*job)
     on_disk(prepare, shard)
     shown = [codemill("inspect", p, "--verify", "--row", 9) for p in (job[-1], prepare.prefix)]
-    assert shown[0] == shown[1] and "row 9: loss" in shown[0][1]
+    assert shown[0][1] == shown[1][1].replace(str(prepare.shard), job[0])
+    assert f"from {job[0]}:" in shown[0][1] and "row 9: loss" in shown[0][1]
     s3.put(f"{here}/set_labels.bin", s3.files(here)["set_labels.bin"][::-1])
     assert "set_labels.bin has checksum" in codemill("inspect", job[-1], "--verify")[2]
 
@@ -215,7 +221,8 @@ def test_passing_errors_change_nothing(prepare, s3, here, job, shard, monkeypatc
     assert min(faults.count("refused"), faults.count("cut")) > 5
     assert_same(s3.files(here), on_disk(prepare, shard))
     assert not s3.uploads()
-    assert f"{job[0]}: Could not connect" in prepare.fails(*job)
+    monkeypatch.setattr("pipeline.stores.store.ATTEMPTS", 2)
+    assert re.search(r"s3://data/\S+: Could not connect", prepare.fails(*job))
 
 
 @pytest.mark.parametrize(

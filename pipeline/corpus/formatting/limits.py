@@ -8,7 +8,7 @@ MAX_BYTES = 1 << 20
 MAX_BRACKET_DEPTH = 200  # Python's own limit.
 MAX_OPERATORS_PER_LINE = 2000  # black takes more than linear time to split a line.
 
-_STRINGS_AND_COMMENTS = re.compile(
+STRINGS_AND_COMMENTS = re.compile(
     r"""\#[^\n]*+
     | \"\"\"(?:[^"\\]++|\\.|"(?!""))*+(?:\"\"\")? | '''(?:[^'\\]++|\\.|'(?!''))*+(?:''')?
     | "(?:[^"\\\n]++|\\.)*+"? | '(?:[^'\\\n]++|\\.)*+'?""",
@@ -30,7 +30,7 @@ def exceeded_limit(code: str) -> str | None:
     if len(data) >= MAX_BYTES:
         return "too_large"
     # Finding the strings is slow next to ruff, and most code is within the limits even with them.
-    return _shape_limit(data) and _shape_limit(_STRINGS_AND_COMMENTS.sub("", code).encode())
+    return _shape_limit(data) and _shape_limit(STRINGS_AND_COMMENTS.sub("", code).encode())
 
 
 def _shape_limit(data: bytes) -> str | None:

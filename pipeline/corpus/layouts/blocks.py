@@ -12,13 +12,25 @@ from numpy.typing import NDArray
 from pipeline.corpus.layouts import plan as planning
 from pipeline.corpus.layouts.per_record import fill_rows
 from pipeline.corpus.layouts.plan import Ints, Plan, Rows, Slice, Source, starts
-from pipeline.corpus.parts import Records, Section
+from pipeline.corpus.parts import Records, Section, with_records
 
 CUT_BEFORE, CUT_AFTER = 1, 2
 
 
+class _OfOneStream:
+    def place(self, sections: Sequence[Section], plan: Plan) -> Iterator[Ints]:
+        lengths = [piece.row_lengths for piece in plan.slices if piece.row_lengths is not None]
+        row_ends, before = np.cumsum(np.concatenate([np.empty(0, np.int64), *lengths])), 0
+        for section, records in with_records(sections):
+            at = before + starts(records.total)
+            first = np.searchsorted(row_ends, at[:-1], "right")
+            last = np.minimum(np.searchsorted(row_ends, at[1:] - 1, "right"), plan.rows - 1)
+            yield np.stack([first, last - first + 1, last], axis=1)
+            before += section.token_count
+
+
 @dataclass(frozen=True)
-class Blocks:
+class Blocks(_OfOneStream):
     """Full rows, back to back. What is left at the end is dropped."""
 
     width: int
@@ -42,7 +54,7 @@ class Blocks:
 
 
 @dataclass(frozen=True)
-class EvalBlocks:
+class EvalBlocks(_OfOneStream):
     """Rows that end at a word's edge and are padded, so no word is split and no token lost."""
 
     width: int

@@ -7,6 +7,7 @@ bounded, and the rows do not depend on how the input was cut into units.
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,20 @@ class Packed:
             plan.labelled += int((size - context).sum())
         return plan
 
+    def place(self, sections: Sequence[Section], plan: Plan) -> Iterator[Ints]:
+        """A record's full pieces get the next rows of their own, and its rest may go anywhere."""
+        before = 0
+        for _, records in _windows(sections):
+            sizes, counts = self._pieces(records)[1], self._counts(records)
+            rows = best_fit(sizes.tolist(), self.width)
+            homes = np.zeros(len(sizes) + 1, np.int64)
+            homes[list(chain(*rows))] = before + np.repeat(range(len(rows)), [*map(len, rows)])
+            at = starts(counts)
+            yield np.stack(
+                [homes[at[:-1]], np.where(counts, counts, -1), homes[at[1:] - 1]], axis=1
+            )
+            before += len(rows)
+
     def render(self, tokens: NDArray[Any], records: Records) -> Iterator[Rows]:
         pieces = np.stack(self._pieces(records), axis=1).tolist()
         rows = best_fit([size for _, size, _ in pieces], self.width)
@@ -64,12 +79,15 @@ class Packed:
     def _kept(self, records: Records) -> NDArray[np.bool_]:
         return (records.total <= self.width) | (not self.discard_overlong)
 
+    def _counts(self, records: Records) -> Ints:
+        return -(-records.total // self.width) * self._kept(records)
+
     def _pieces(self, records: Records) -> tuple[Ints, Ints, Ints]:
         """For each piece: its first token, its size, and how many of its tokens have no label.
 
         The first never has one, as it would be predicted from the piece before it in the row.
         """
-        counts = -(-records.total // self.width) * self._kept(records)
+        counts = self._counts(records)
         record = np.repeat(np.arange(len(counts)), counts)
         offset = (np.arange(len(record)) - starts(counts)[record]) * self.width
         size = np.minimum(records.total[record] - offset, self.width)

@@ -49,6 +49,14 @@ class PerRecord(ABC):
             plan.labelled += int(footprint.labelled.sum())
         return plan
 
+    def place(self, sections: Sequence[Section], plan: Plan) -> Iterator[Ints]:
+        before = 0
+        for _, records in with_records(sections):
+            rows = self.footprint(records).rows
+            at = before + starts(rows)
+            yield np.stack([at[:-1], np.where(rows, rows, -1), at[1:] - 1], axis=1)
+            before = int(at[-1])
+
 
 @dataclass(frozen=True)
 class Documents(PerRecord):

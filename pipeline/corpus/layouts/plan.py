@@ -82,6 +82,12 @@ class Layout(Protocol):
     def plan(self, sections: Sequence[Section]) -> Plan:
         """The result must not depend on where one section ends and the next begins."""
 
+    def place(self, sections: Sequence[Section], plan: Plan) -> Iterator[Ints]:
+        """[records, 3], a run at a time: each one's first row, number of rows, and last row.
+
+        All but the last follow the first. A record that is dropped as overlong has -1 rows.
+        """
+
     def render(self, tokens: NDArray[Any], records: Records) -> Iterator[Rows]:
         """The rows of one slice, whose records lie back to back in `tokens`."""
 

@@ -12,7 +12,6 @@ from pipeline.errors import InputError, first_line
 from pipeline.records.parsing import MalformedError, text_field
 from pipeline.records.reading import RecordReader
 from pipeline.records.shards import Search, Shard
-from pipeline.scoring.sandbox.client import Program
 from pipeline.storage import fingerprint, local_path
 
 TaskId = str | int
@@ -45,8 +44,9 @@ class Task:
     head: str = ""  # What a program has before the completion.
     tests: str | None = None  # None for line completion, which runs nothing.
 
-    def program(self, completion: str) -> Program:
-        return Program(self.head + completion, self.tests or "")
+    def program(self, completion: str) -> tuple[str, str]:
+        """The code, and its tests."""
+        return self.head + completion, self.tests or ""
 
     @property
     def fingerprint(self) -> str:
@@ -133,7 +133,7 @@ def _download(name: str) -> Path:
         return Path(hf_hub_download(repository, file, repo_type="dataset"))
     except (OSError, ValueError) as error:
         raise InputError(
-            f"--tasks {name}: {repository} is not to be had from the Hugging Face hub "
+            f"tasks {name}: {repository} is not to be had from the Hugging Face hub "
             f"({first_line(error)}); give the path of a copy"
         ) from None
 

@@ -1,0 +1,66 @@
+"""`--decontaminate`: finding a benchmark's prompts and solutions in a text.
+
+Both sides lose what a formatter or a copyist may change: case, spaces, quotes, round brackets,
+commas, zeros (as in `.5` and `0.5`) and comments.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pipeline.corpus.formatting.limits import STRINGS_AND_COMMENTS
+from pipeline.records.tasks import Task, TaskSet
+
+LEAST_CHARS = 40  # After those losses. Less, such as `return x + y`, is in everyone's code.
+_IGNORED = b" \t\r\n\f'\"(),;\\#0"
+_DOCSTRING = re.compile(r"(\"\"\"|''')(.*?)\1", re.DOTALL)
+_CODEXGLUE_TOKENS = re.compile("</?s>|<EOL>")
+
+
+class Needles(NamedTuple):
+    tasks: list[str]  # Their names.
+    texts: dict[bytes, int]  # The first task that has each.
+
+    @classmethod
+    def of(cls, sets: Sequence[TaskSet]) -> "Needles":
+        needles = cls([], {})
+        for tasks in sets:
+            for task in tasks.tasks:
+                for text in telling_texts(task):
+                    needles.texts.setdefault(text, len(needles.tasks))
+                needles.tasks.append(f"{task.id} of {tasks.name}")
+        return needles
+
+
+def telling_texts(task: Task) -> list[bytes]:
+    """Of a prompt, the words that state the problem, as a copy may have other imports or types."""
+    prompt, solution = _CODEXGLUE_TOKENS.sub("\n", task.prompt), task.reference or ""
+    docstrings = _DOCSTRING.findall(prompt) if task.tests is not None else []
+    statement = _squeezed(docstrings[-1][1].partition("\nassert")[0]) if docstrings else b""
+    whole = _squeezed(_without_comments(prompt))
+    texts = [statement if len(statement) >= LEAST_CHARS else whole]
+    texts += [_squeezed(_without_comments(solution))] * (task.tests is not None)
+    return [text for text in texts if len(text) >= LEAST_CHARS]
+
+
+class TaskFinder:
+    def __init__(self, needles: Needles) -> None:
+        from ahocorasick_rs import BytesAhoCorasick
+
+        self._tasks = list(needles.texts.values())
+        self._find = BytesAhoCorasick(needles.texts).find_matches_as_indexes
+
+    def __call__(self, text: str) -> int | None:
+        """The index of a task that the text holds. A comment may hold one, or interrupt one."""
+        found = self._find(_squeezed(text))
+        if not found and "#" in text:
+            found = self._find(_squeezed(_without_comments(text)))
+        return self._tasks[found[0][0]] if found else None
+
+
+def _without_comments(code: str) -> str:
+    return STRINGS_AND_COMMENTS.sub(lambda match: "" if match[0][0] == "#" else match[0], code)
+
+
+def _squeezed(text: str) -> bytes:
+    return text.encode().translate(None, _IGNORED).lower()

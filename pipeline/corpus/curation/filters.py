@@ -1,0 +1,56 @@
+"""`--filter code`: BigCode's rules on lines and letters, generated files, and encoded data."""
+
+import re
+import string
+from dataclasses import dataclass
+
+_HEAD_LINES = 5
+_GENERATED = re.compile(
+    r"auto-?generated|automatically generated|generated automatically|file (is|was) generated"
+    r"|generated\b.{0,200}\bdo not (edit|modify)|@generated\b"
+)
+_LONGEST_BLOB, _LARGEST_BLOB_SHARE = 1024, 0.5
+_ALPHANUMERIC = (string.ascii_letters + string.digits).encode()
+_ASCII_RUNS = re.compile("[\0-\x7f]+")
+_BASE64 = re.compile(rb"[A-Za-z0-9+/]{60,}(?:\r?\n[A-Za-z0-9+/]{60,})*")
+_ESCAPES = re.compile(rb"(?:(?:0x|\\x|\\u[0-9a-fA-F]{2})[0-9a-fA-F]{2}\b[\s,]*+){16,}")
+_AS_BASE64 = bytes(ord("a") if byte in _ALPHANUMERIC + b"+/" else 0 for byte in range(256))
+
+
+@dataclass(frozen=True)
+class CodeFilter:
+    max_line_length: int
+    max_mean_line_length: float
+    min_alphanumeric: float
+
+    def broken_rule(self, text: str) -> str | None:
+        lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+        lengths, data = list(map(len, lines)), text.encode()
+        if max(lengths) > self.max_line_length:
+            return "long_line"
+        if sum(lengths) > self.max_mean_line_length * len(lines):
+            return "long_mean_line"
+        if _alphanumeric(text, data) < self.min_alphanumeric * len(text):
+            return "few_letters"
+        if _GENERATED.search(" ".join(lines[:_HEAD_LINES]).lower()):
+            return "generated"
+        blobs = _blob_sizes(data)
+        if blobs and (max(blobs) > _LONGEST_BLOB or sum(blobs) > _LARGEST_BLOB_SHARE * len(data)):
+            return "encoded"
+        return None
+
+
+def _alphanumeric(text: str, data: bytes) -> int:
+    others = "" if len(text) == len(data) else _ASCII_RUNS.sub("", text)
+    return len(data) - len(data.translate(None, _ALPHANUMERIC)) + sum(map(str.isalnum, others))
+
+
+def _blob_sizes(data: bytes) -> list[int]:
+    """The patterns are slow, so they run only where a quick test says that they could match."""
+    blobs = []
+    if b"a" * 60 in data.translate(_AS_BASE64):  # Without digits, it is a ruler or a long name.
+        blobs += [blob for blob in _BASE64.findall(data) if re.search(rb"\d\D+\d", blob)]
+    escapes = data.count(b"\\x") + data.count(b"\\u") if data.count(b"\\") >= 16 else 0
+    if escapes + data.count(b"0x") >= 16:
+        blobs += _ESCAPES.findall(data)
+    return list(map(len, blobs))

@@ -1,0 +1,40 @@
+"""`--fim-rate`: fill-in-the-middle. The cuts follow from the text alone."""
+
+import hashlib
+import struct
+
+from tokenizers import Tokenizer
+
+from pipeline.errors import InputError
+
+# What goes before the prefix, the suffix and the middle, as each family of tokenizers spells it.
+_SENTINELS = (
+    ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"),
+    ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),
+    ("<fim-prefix>", "<fim-suffix>", "<fim-middle>"),
+    ("\u2581<PRE>", "\u2581<SUF>", "\u2581<MID>"),
+    tuple(f"<\uff5cfim\u2581{name}\uff5c>" for name in ("begin", "hole", "end")),
+)
+
+
+def find_sentinels(tokenizer: Tokenizer, name: str) -> tuple[int, ...]:
+    for family in _SENTINELS:
+        if None not in (ids := tuple(map(tokenizer.token_to_id, family))):
+            return tuple(int(each or 0) for each in ids)
+    raise InputError(
+        f"--fim-rate needs sentinels such as {', '.join(_SENTINELS[0])}, and the tokenizer {name} "
+        "has none; those from `codemill tokenizer` have them"
+    )
+
+
+def rearrange(head: str, code: str, rate: float) -> tuple[str, str, str] | None:
+    """What follows each of the three sentinels, or None to leave the text as it is.
+
+    `head` is never cut. Suffix-first joins the prefix to the middle, after all the sentinels.
+    """
+    chance, order, *cuts = struct.unpack("<4Q", hashlib.sha256(b"fim" + code.encode()).digest())
+    if chance >= rate * 2**64:
+        return None
+    start, end = sorted(cut % (len(code) + 1) for cut in cuts)
+    prefix, middle, suffix = head + code[:start], code[start:end], code[end:]
+    return (prefix, suffix, middle) if order % 2 else ("", suffix, prefix + middle)

@@ -1,0 +1,30 @@
+"""The files of a shuffle: rows in numbered groups, so that a reader fetches only its own."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.storage import AnyPath, publishing, read_ahead, read_range
+from pipeline.stores.paths import RemotePath
+
+
+def write_groups(path: AnyPath, rows: NDArray[Any], groups: NDArray[Any], count: int) -> None:
+    """The file has the offset of each group and of the end, and then the rows."""
+    sizes = np.bincount(groups.astype(np.int64), minlength=count) * rows.itemsize
+    with publishing(path) as file:
+        file.write(np.cumsum([8 * (count + 1), *sizes.tolist()]).astype("<u8").tobytes())
+        file.write(rows[np.argsort(groups, kind="stable")].tobytes())
+
+
+def read_groups(
+    paths: Sequence[AnyPath], groups: range, dtype: np.dtype[Any]
+) -> Iterator[NDArray[Any]]:
+    def read(path: AnyPath) -> NDArray[Any]:
+        offsets = np.frombuffer(read_range(path, 8 * groups.start, 8 * (len(groups) + 1)), "<u8")
+        return np.frombuffer(
+            read_range(path, int(offsets[0]), int(offsets[-1] - offsets[0])), dtype
+        )
+
+    return read_ahead(read, paths, isinstance(paths[0], RemotePath))

@@ -1,0 +1,52 @@
+"""What the cleaning steps need besides the settings. The driver gathers it for the workers."""
+
+import logging
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from pipeline.corpus.curation.contamination import Needles, telling_texts
+from pipeline.corpus.curation.fim import find_sentinels
+from pipeline.corpus.curation.transform import Transform
+from pipeline.corpus.formatting.choice import formatter_version
+from pipeline.corpus.settings import PrepareSettings
+from pipeline.dataset.manifest import CleanedOf
+from pipeline.records.tasks import load_tasks
+from pipeline.storage import fingerprint
+from pipeline.tokenizer.loading import CorpusTokenizer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Steps:
+    transform: Transform | None
+    needles: Needles
+    cleaned_of: list[CleanedOf]
+    sentinels: tuple[int, ...]
+    identity: dict[str, Any]  # By flag: what its results depend on, beyond its own value.
+
+    @classmethod
+    def gather(cls, settings: PrepareSettings, tokenizer: CorpusTokenizer) -> "Steps":
+        transform = Transform.find(settings.transform) if settings.transform else None
+        sets = [load_tasks(name) for name in settings.decontaminate]
+        needles, cleaned_of = Needles.of(sets), []
+        for tasks in sets:
+            found = [task.fingerprint[:12] for task in tasks.tasks if telling_texts(task)]
+            if short := len(tasks.tasks) - len(found):
+                log.warning("%d tasks of %s are too short to be looked for", short, tasks.name)
+            cleaned_of.append(CleanedOf(name=tasks.name, tasks=found))
+        identity = {
+            "transform": transform and transform.source,
+            "decontaminate": sets
+            and fingerprint([needles.tasks, [*map(bytes.hex, needles.texts)]]),
+            "dedup": settings.dedup == "near" and f"rensa {version('rensa')}",
+            "drop_unparsable": settings.drop_unparsable and formatter_version("ruff"),
+        }
+        return cls(
+            transform,
+            needles,
+            cleaned_of,
+            find_sentinels(tokenizer.backend, settings.tokenizer) if settings.fim_rate else (),
+            {name: value for name, value in identity.items() if value},
+        )

@@ -1,0 +1,146 @@
+import gzip
+import json
+import random
+import re
+from collections import Counter, defaultdict
+
+import pyarrow.parquet
+import pytest
+
+from pipeline.corpus.layouts import packed, plan
+from pipeline.dataset.inspection import InspectSettings, inspect_dataset
+from pipeline.errors import InputError
+from tests.references import megatron_rows, write_jsonl
+from tests.task_files import humaneval_tasks
+
+SOLUTION = "    return sorted(set(numbers), key=lambda number: -abs(number))[:limit]\n"
+SECRET = "gh" + "p_" + "aB3" * 12
+
+
+@pytest.fixture
+def corpus(prepare, tmp_path, small_units, monkeypatch):
+    """A mixed corpus, whose kept records each repeat a token of their own, and each line's fate."""
+    small_units(900)
+    monkeypatch.setattr("pipeline.dataset.trace.GROUP_LINES", 7)
+    monkeypatch.setattr(packed, "WINDOW_RECORDS", 9)
+    monkeypatch.setattr(plan, "SLICE_ELEMENTS", 100)
+    rng, marks = random.Random(0), iter("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
+    dropped = {
+        "rejected": None,
+        "empty": "",
+        "long_line": f"<script>alert(1)</script> {SECRET} " * 30,
+        "generated": "# Auto-generated\nx = 1",
+        "contaminated": SOLUTION,
+    }
+    fates, folder = {}, prepare.shard.parent
+    for name in ("a.jsonl", "b.jsonl.gz"):
+        lines = []
+        for fate in rng.sample(["kept"] * 15 + ["blank"] * 3 + [*dropped], 23):
+            mark = next(marks) if fate == "kept" else None
+            text = "\n".join(mark * rng.choice([2, 9, 40])) if mark else dropped.get(fate)
+            if text and not mark:
+                text += f"\n{name}"  # Or it would be a duplicate.
+            lines.append(json.dumps({"code": text, "label": 1}) * (fate != "blank"))
+            fates[str(folder / name), len(lines)] = fate, mark
+        data = "\n".join(lines).encode()
+        (folder / name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
+    first = next(place for place, (fate, _) in fates.items() if fate == "kept")
+    copy = json.loads((folder / "a.jsonl").read_text().split("\n")[first[1] - 1])
+    write_jsonl(folder / "c.jsonl", [copy])
+    fates[str(folder / "c.jsonl"), 1] = "duplicate", None
+    task = humaneval_tasks(1)[0] | {"canonical_solution": SOLUTION}
+    flags = ["--filter", "code", "--dedup", "exact", "--max-reject-rate", 1, "--format", "none"]
+    return fates, first, [folder, *flags, "--decontaminate", write_jsonl(tmp_path / "t", [task])]
+
+
+def inspect(prepare, **flags):
+    return inspect_dataset(InspectSettings(prefix=str(prepare.prefix), **flags))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "padded --sliding-stride 11 --split 2,1",
+        "padded --discard-overlong",
+        "documents --split 1,1,1",
+        "labelled",
+        "packed --split 2,1",
+        "packed --discard-overlong",
+        "blocks",
+        "eval-blocks --split 2,1",
+    ],
+)
+def test_tracing_agrees_with_the_rows_in_both_directions(prepare, corpus, tokenizer, flags):
+    fates, first, job = corpus
+    summary = prepare(*job, "--seq-len", 30, "--layout", *flags.split())
+    key = "code_document" if "documents" in flags else "input_ids"
+    places = {tokenizer.token_to_id(mark): place for place, (_, mark) in fates.items() if mark}
+    traced = defaultdict(set)
+    for split in summary["splits"] or [None]:
+        for index, ids in enumerate(
+            megatron_rows(prepare.prefix, f"{split}_{key}" if split else key)
+        ):
+            sources = inspect(prepare, row=index, split=split)["row"]["sources"]
+            named = [(source["file"], source["line"]) for source in sources]
+            # A row may also hold just a record's special tokens, which have no mark.
+            seen = {places[token] for token in ids if token in places}
+            assert seen <= set(named) and len(named) <= len(seen) + 2 * ("blocks" in flags) + (
+                "packed" in flags
+            )
+            for place in named:
+                traced[place].add((split or "train", index))
+
+    counts = Counter()
+    for (path, line), (fate, _) in fates.items():
+        if fate == "blank":
+            with pytest.raises(InputError, match="no record starts"):
+                inspect(prepare, source=f"{path}:{line}")
+            continue
+        found = inspect(prepare, source=f"{path}:{line}")["source"]
+        counts[found["fate"]] += 1
+        overlong = "discard" in flags and found.get("tokens", 0) > 31
+        assert found["fate"] == ("overlong" if overlong else fate)
+        rows = {(found["split"], n) for a, b in found["rows"] for n in range(a, b + 1)}
+        assert rows == traced[path, line]
+        assert (
+            fate != "duplicate" or (found["duplicate_of_file"], found["duplicate_of_line"]) == first
+        )
+    assert counts == {"kept": summary["kept"], "rejected": 2, **summary["dropped"]}
+    table = pyarrow.parquet.read_table(f"{prepare.prefix}_trace.parquet")
+    assert Counter(table["fate"].to_pylist()) == counts
+
+
+def test_the_command_says_what_became_of_a_line(prepare, corpus, codemill):
+    fates, first, job = corpus
+    prepare(*job)
+    lines = {
+        fate: f"b.jsonl.gz:{line}" for (path, line), (fate, _) in fates.items() if "gz" in path
+    }
+
+    def says(source):
+        _, out, messages = codemill("inspect", prepare.prefix, "--source", source)
+        return out + messages
+
+    assert says("c.jsonl:1").endswith(f"dropped as duplicate of {first[0]}:{first[1]}\n")
+    assert "rejected: `code` is null" in says(lines["rejected"])
+    assert "it holds the task" in says(lines["contaminated"])
+    assert "tokens are in train rows" in says(lines["kept"])
+    assert "names 0 of the inputs" in says("nope.jsonl:1")
+    assert codemill("inspect", prepare.prefix, "--row", 0)[1].startswith(f"from {first[0]}:")
+
+    trace = prepare.prefix.with_name("set_trace.parquet")
+    trace.write_bytes(trace.read_bytes()[:-9])
+    assert "set_trace.parquet is damaged" in says("c.jsonl:1")
+    trace.unlink()
+    assert codemill("inspect", prepare.prefix, "--verify", "--row", 0)[0] == 0
+
+
+def test_the_report_has_every_drop_as_text_and_no_secret(prepare, corpus, codemill, tmp_path):
+    summary = prepare(*corpus[2])
+    assert codemill("inspect", prepare.prefix, "--report", tmp_path / "r.html")[0] == 0
+    page = (tmp_path / "r.html").read_text()
+    assert "&lt;script&gt;alert(1)&lt;/script&gt; REDACTED" in page and SECRET[:12] not in page
+    assert not re.search("<script|src=|href=", page)
+    assert all(f"{rule}, {count}<" in page for rule, count in summary["dropped"].items())
+    assert "repeats " in page and "holds " in page
+    assert codemill("inspect", prepare.prefix, "--report", prepare.shard)[0] == 2
