@@ -65,8 +65,7 @@ class UnitScanner:
         for span, line, record in self._screen.read(unit, admit, PartSummary(token_dtype="")):
             if isinstance(record, Screened):
                 keys = keys_of(f"{record.prompt}\0{record.code}", self._near)
-                ids = np.full((len(keys), 1), unit.record_id(span, line), np.uint64)
-                rows += np.hstack([keys, ids]).tobytes()
+                rows += unit.record_id(span, line).to_bytes(8, "little").join([*keys, b""])
         table = np.frombuffer(rows, _KEY)
         groups = table["high"] >> np.uint64(64 - _GROUP_BITS)
         write_groups(_keys_path(self._workspace, unit), table, groups, 1 << _GROUP_BITS)
@@ -110,7 +109,7 @@ def _match(sources: list[AnyPath], unit_ends: NDArray[Any], task: tuple[range, A
     is_first[1:] = (keys["high"][1:] != keys["high"][:-1]) | (keys["low"][1:] != keys["low"][:-1])
     firsts = keys["id"][is_first][np.cumsum(is_first) - 1]
     found = np.empty(len(keys), _DUPLICATE)
-    found["id"], found["is_near"], found["of"] = keys["id"], keys["low"] & 1, firsts
+    found["id"], found["is_near"], found["of"] = keys["id"], keys["low"] >> 56, firsts
     found = _best(found[~is_first])
     write_groups(path, found, np.searchsorted(unit_ends, found["id"], "right"), len(unit_ends))
 

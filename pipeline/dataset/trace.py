@@ -4,8 +4,9 @@ Its metadata has the lines and rows that each row group spans, so a look-up read
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress, count
 from types import TracebackType
 from typing import Any, BinaryIO, Self
 
@@ -35,8 +36,7 @@ class TraceWriter:
         import pyarrow.parquet
 
         def names(values: Sequence[str]) -> Any:
-            stored = [value.encode(errors="backslashreplace") for value in values]
-            return pyarrow.array(stored, pyarrow.binary()).cast(pyarrow.string())
+            return pyarrow.array(list(map(_storable, values)), pyarrow.string())
 
         self._arrow, files = pyarrow, names(paths)
         self._columns = {  # From the field of `LINE`, and the names that it indexes.
@@ -99,29 +99,37 @@ class Trace:
 
     def of_row(self, split: str, row: int) -> list[dict[str, Any]]:
         """The lines that have tokens in the row."""
-        from pyarrow.compute import field
-
-        in_run = (field("first_row") <= row) & (field("first_row") + field("rows") > row + 1)
         spans = (group.get(split, (0, -1)) for group in self._groups)
-        return self._select(
+        found = self._select(
             [index for index, (first, last) in enumerate(spans) if first <= row <= last],
-            (field("split") == split) & (in_run | (field("last_row") == row)),
+            ("first_row", "rows", "last_row"),
+            lambda first, rows, last: rows and (last == row or first <= row < first + rows - 1),
         )
+        return [line for line in found if line["split"] == split]
 
     def of_line(self, shard: int, path: str, line: int) -> dict[str, Any] | None:
-        from pyarrow.compute import field
-
-        spans = (group["lines"] for group in self._groups)
+        spans, place = (group["lines"] for group in self._groups), (line, _storable(path))
         found = self._select(
             [index for index, (first, last) in enumerate(spans) if first <= [shard, line] <= last],
-            (field("line") == line)
-            & (field("file") == path.encode(errors="backslashreplace").decode()),
+            ("line", "file"),
+            lambda *each: each == place,
         )
-        return found[0] if found else None
+        return next(found, None)
 
-    def _select(self, groups: list[int], wanted: Any) -> list[dict[str, Any]]:
-        tables = (self._file.read_row_group(group, use_threads=False) for group in groups)
-        return [line for table in tables for line in table.filter(wanted).to_pylist()]
+    def _select(
+        self, groups: list[int], columns: Sequence[str], is_wanted: Callable[..., Any]
+    ) -> Iterator[dict[str, Any]]:
+        """In Python, as pyarrow's own filters import pandas, which takes longer."""
+        for group in groups:
+            table = self._file.read_row_group(group, use_threads=False)
+            wanted = map(is_wanted, *(table[name].to_pylist() for name in columns))
+            for index in compress(count(), wanted):
+                yield from table.slice(index, 1).to_pylist()
+
+
+def _storable(name: str) -> str:
+    """A file's name need not be UTF-8."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 @contextmanager

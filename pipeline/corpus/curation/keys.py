@@ -2,26 +2,27 @@
 
 import hashlib
 import string
+import struct
 import zlib
 
 import numpy as np
-from numpy.typing import NDArray
 
 # Two texts then share a band by a chance of 2% at Jaccard 0.5, 51% at 0.7, and 99.6% at 0.85.
 BANDS, BAND_HASHES = 25, 10
 GRAM_WORDS = 5
+_BAND = struct.Struct("<QB6xB")
 _WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
 _ONLY_WORDS = bytes(byte if byte in _WORD_BYTES or byte > 127 else 32 for byte in range(256))
 _MIXERS = np.frombuffer(hashlib.shake_128(b"keys").digest(8 * BAND_HASHES), "<u8") | np.uint64(1)
 
 
-def keys_of(text: str, near: bool) -> NDArray[np.uint64]:
-    """[keys, 2]. The first is of the whole text. The others are bands, whose second half is odd."""
+def keys_of(text: str, near: bool) -> list[bytes]:
+    """16 bytes each. The first is of the whole text, and ends in 0. The bands end in 1."""
     data = text.encode()
-    exact = np.frombuffer(hashlib.sha256(data).digest(), "<u8", 2) & ~np.array([0, 1], np.uint64)
+    exact = hashlib.sha256(data).digest()[:15] + b"\0"
     words = data.translate(_ONLY_WORDS).split() if near else []
     if (count := len(words) - GRAM_WORDS + 1) < 1:
-        return np.vstack([exact])
+        return [exact]
 
     from rensa import RMinHash
 
@@ -31,6 +32,4 @@ def keys_of(text: str, near: bool) -> NDArray[np.uint64]:
         grams, [0, count], BANDS * BAND_HASHES, 0
     )
     bands = np.array(digests.to_rows(), np.uint64).reshape(BANDS, BAND_HASHES) @ _MIXERS
-    return np.vstack(
-        [exact, np.stack([bands, np.arange(1, 2 * BANDS, 2, dtype=np.uint64)], axis=1)]
-    )
+    return [exact, *(_BAND.pack(band, index, 1) for index, band in enumerate(bands.tolist()))]
