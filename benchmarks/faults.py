@@ -1,6 +1,6 @@
 """`prepare` on a Ray of several nodes, while a worker, a node and the driver are killed.
 
-Each round kills all three, in a random order, at random points of the tokenize and write stages.
+Each round kills all three, in any order, at random points of scanning, tokenizing and writing.
 It must end with the files of an undisturbed run, and must make no part twice.
 """
 
@@ -71,7 +71,7 @@ class Round:
 
     def play(self, nodes: Nodes, rng: random.Random) -> list[str]:
         """Return the faults that struck before the job ended."""
-        points = sorted(rng.uniform(0.05, 1.6) for _ in range(3))
+        points = sorted(rng.uniform(0.05, 1.4) for _ in range(3))
         faults = list(zip(points, rng.sample(["worker", "node", "driver"], 3), strict=True))
         struck, finished, deadline = [], 0, time.monotonic() + _ROUND_SECONDS
         driver = self._start()
@@ -84,10 +84,12 @@ class Round:
                 if (victim := faults[0][1]) == "driver":
                     driver.kill()
                     driver.wait()
-                    finished, driver = len(self._parts), self._start(rng.choice([0, 1]))
+                    finished = sum("." not in name for name in self._parts)
+                    driver = self._start(rng.choice([0, 1]))
                 elif not getattr(nodes, f"kill_{victim}")(rng):
                     continue
-                struck.append(f"{faults.pop(0)[1]} in {'write' if progress >= 1 else 'tokenize'}")
+                stage = ("scan", "tokenize", "write")[min(int(2 * progress), 2)]
+                struck.append(f"{faults.pop(0)[1]} in {stage}")
         finally:
             driver.kill()
         self._check(driver, finished)
@@ -99,7 +101,7 @@ class Round:
             return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=messages)
 
     def _progress(self) -> float:
-        """From 0 to 1 in the tokenize stage, and on to 2 in the write stage."""
+        """A half for scanning, a half for tokenizing, and 1 more for writing."""
         work, written = Path(f"{self._prefix}_work"), 0
         with suppress(FileNotFoundError):
             for part in work.glob("parts/[!.]*"):
@@ -107,7 +109,7 @@ class Round:
                 _expect(self._parts.setdefault(part.name, made) == made, "a part was made twice")
             written = sum(path.stat().st_blocks * 512 for path in work.glob("staged/*/*.bin"))
         whole = sum(file.size for file in self._clean.files.values())
-        return len(self._parts) / self._units + written / whole
+        return min(len(self._parts) / (2 * self._units), 1) + written / whole
 
     def _check(self, driver: "subprocess.Popen[bytes]", finished: int) -> None:
         out, messages = driver.communicate()[0], self._messages.read_text()
@@ -136,7 +138,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
         folder, small = Path(scratch), (code for code in real_files() if len(code) < 30_000)
         shards = str(write_shards(folder / "in", small, megabytes=2))
-        job = {"tokenizer": flags.tokenizer, "seq_len": 512, "sliding_stride": 6}
+        job = {"tokenizer": flags.tokenizer, "seq_len": 512, "sliding_stride": 6, "dedup": "near"}
         settings = PrepareSettings.model_validate(
             job | {"inputs": [shards], "output": str(folder / "clean")}
         )

@@ -5,7 +5,7 @@ groups from every unit, and writes its duplicates, grouped by unit. Both are fil
 folder, so a rerun resumes, and the driver sees only counts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.corpus.curation.keys import keys_of
+from pipeline.corpus.curation.keys import SKETCH_BYTES, agree, keys_of
 from pipeline.corpus.curation.runs import read_groups, write_groups
 from pipeline.corpus.curation.steps import Steps
 from pipeline.corpus.guarding import Guarded
 from pipeline.corpus.parts import PartSummary
-from pipeline.corpus.screening import Admit, Screen, Screened
+from pipeline.corpus.screening import Admit, Drop, Entry, Screen, Screened
 from pipeline.corpus.settings import PrepareSettings
 from pipeline.corpus.units import LINE_BITS, Unit
 from pipeline.corpus.workspace import Workspace
+from pipeline.errors import InputError
 from pipeline.progress import progress
 from pipeline.storage import AnyPath, size_of
 from pipeline.workers import InProcess, Workers
@@ -30,7 +31,7 @@ from pipeline.workers import InProcess, Workers
 MATCHED_KEYS = 2 << 20  # By one task, which bounds its memory.
 _GROUP_BITS = 13
 # A record's id is the number of its span and then its line, so ids are in the input's order.
-_KEY = np.dtype([("high", "<u8"), ("low", "<u8"), ("id", "<i8")])
+_KEY = np.dtype([("high", "<u8"), ("low", "<u8"), ("sketch", "u1", SKETCH_BYTES), ("id", "<i8")])
 _DUPLICATE = np.dtype([("id", "<i8"), ("is_near", "u1"), ("of", "<i8")])
 
 
@@ -64,12 +65,35 @@ class UnitScanner:
         rows = bytearray()
         for span, line, record in self._screen.read(unit, admit, PartSummary(token_dtype="")):
             if isinstance(record, Screened):
-                keys = keys_of(f"{record.prompt}\0{record.code}", self._near)
+                keys = _keys(record, self._near)
                 rows += unit.record_id(span, line).to_bytes(8, "little").join([*keys, b""])
         table = np.frombuffer(rows, _KEY)
         groups = table["high"] >> np.uint64(64 - _GROUP_BITS)
         write_groups(_keys_path(self._workspace, unit), table, groups, 1 << _GROUP_BITS)
         return self.finished(unit) or 0
+
+
+def _keys(record: Screened, near: bool) -> list[bytes]:
+    return keys_of(f"{record.prompt}\0{record.code}", near)
+
+
+def as_scanned(entries: Iterator[Entry], unit: Unit, workspace: Workspace) -> Iterator[Entry]:
+    """Raises if a transform gives another result now, as that could lose every copy of a text."""
+    [keys] = read_groups([_keys_path(workspace, unit)], range(1 << _GROUP_BITS), _KEY)
+    keys = keys[keys["low"] >> 56 == 0]
+    scanned = dict(zip(keys["id"].tolist(), keys["high"].tolist(), strict=True))
+    for span, line, record in entries:
+        then, is_same = scanned.get(unit.record_id(span, line)), True
+        if isinstance(record, Screened):
+            is_same = then == int.from_bytes(_keys(record, False)[0][:8], "little")
+        elif isinstance(record, Drop) and record.rule == "transform":
+            is_same = then is None
+        if not is_same:
+            raise InputError(
+                f"--transform gave two results for one record of {unit.spans[span].shard.path}; "
+                "--dedup needs a function that always gives the same"
+            )
+        yield span, line, record
 
 
 def find_duplicates(
@@ -107,10 +131,13 @@ def _match(sources: list[AnyPath], unit_ends: NDArray[Any], task: tuple[range, A
     keys = keys[np.lexsort((keys["id"], keys["low"], keys["high"]))]
     is_first = np.ones(len(keys), np.bool_)
     is_first[1:] = (keys["high"][1:] != keys["high"][:-1]) | (keys["low"][1:] != keys["low"][:-1])
-    firsts = keys["id"][is_first][np.cumsum(is_first) - 1]
-    found = np.empty(len(keys), _DUPLICATE)
-    found["id"], found["is_near"], found["of"] = keys["id"], keys["low"] >> 56, firsts
-    found = _best(found[~is_first])
+    later, firsts = (
+        keys[~is_first],
+        keys[np.flatnonzero(is_first)[np.cumsum(is_first)[~is_first] - 1]],
+    )
+    found = np.empty(len(later), _DUPLICATE)
+    found["id"], found["is_near"], found["of"] = later["id"], later["low"] >> 56, firsts["id"]
+    found = _best(found[agree(later["sketch"], firsts["sketch"])])
     write_groups(path, found, np.searchsorted(unit_ends, found["id"], "right"), len(unit_ends))
 
 

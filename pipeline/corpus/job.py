@@ -131,7 +131,7 @@ def _cut(
     begun = {name.partition(".")[0] for name in finished}
     if begun.isdisjoint(unit.name for unit in units) and estimating.is_cached(settings, shards):
         pace = PACES["none"]
-        units = make_units(shards, pace, recipe)
+        units = make_units(shards, pace, [recipe, "cached"])  # Record ids follow the cuts.
     return units, pace
 
 

@@ -54,6 +54,9 @@ class Drop(NamedTuple):
     cause: int = -1  # The id of the record that it repeats, or the index of the task that it holds.
 
 
+Entry = tuple[int, int, Screened | Drop | MalformedError]  # With its span and line.
+
+
 class Screen:
     def __init__(self, settings: PrepareSettings, steps: Steps) -> None:
         self._settings, self._fields = settings, used_fields(settings)
@@ -66,10 +69,8 @@ class Screen:
         # ruff parses every Python 3, whichever one runs this.
         self._parse = make_formatter("ruff") if settings.drop_unparsable else None
 
-    def read(
-        self, unit: Unit, admit: Admit | None, summary: PartSummary
-    ) -> Iterator[tuple[int, int, Screened | Drop | MalformedError]]:
-        """Each record with its span and line. What happens is counted in `summary`."""
+    def read(self, unit: Unit, admit: Admit | None, summary: PartSummary) -> Iterator[Entry]:
+        """What happens is counted in `summary`."""
         field, read = self._settings.main_field, 0
         for index, (shard, start, end, _) in enumerate(unit.spans):
             in_span = partial(admit, index) if admit else None

@@ -64,7 +64,7 @@ class CurationSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fal
     """The cleaning steps, in their order. Each is off unless it is asked for."""
 
     transform: str | None = Field(
-        None, description="MODULE:FUNCTION, from a record to a record, or to None to drop it"
+        None, description="MODULE:FUNCTION, a pure function from a record to a record, or to None"
     )
     filter: Literal["code", "none"] = Field(
         "none", description="`code` drops long lines, few letters, generated files and encoded data"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pipeline.corpus.curation.contamination import TaskFinder
 from pipeline.corpus.curation.fim import rearrange
-from pipeline.corpus.curation.redaction import redact
+from pipeline.corpus.curation.redaction import PROSE, redact
 from pipeline.corpus.curation.steps import Steps
 from pipeline.corpus.formatting.choice import make_formatter
 from pipeline.corpus.formatting.limits import continues_prompt
@@ -37,8 +37,8 @@ class TextMaker:
         if self._find_task and (task := self._find_task(prompt + code)) is not None:
             return Drop("contaminated", prompt + code, task)
         if settings.redact:
-            prompt = prompt and redact(prompt, False, summary.redacted)
-            code = redact(code, record.is_python, summary.redacted)
+            prompt = prompt and redact(prompt, PROSE, summary.redacted)
+            code = redact(code, language, summary.redacted)
         if self._format and not settings.rook_task:
             if not record.is_python:
                 outcome = "other_language"

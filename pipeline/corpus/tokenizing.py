@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pipeline.corpus.curation.redaction import excerpt
 from pipeline.corpus.curation.steps import Steps
-from pipeline.corpus.deduplicating import Duplicates
+from pipeline.corpus.deduplicating import Duplicates, as_scanned
 from pipeline.corpus.parts import Example, Part, PartSummary, PartWriter, Records, Reject, count
 from pipeline.corpus.screening import Admit, Drop, Screen, Screened
 from pipeline.corpus.settings import PrepareSettings
@@ -56,6 +56,7 @@ class UnitTokenizer:
         duplicates: Duplicates | None = None,
     ) -> None:
         self._workspace, self._duplicates, self._sentinels = workspace, duplicates, steps.sentinels
+        self._transforms = steps.transform is not None
         self._splits = len(settings.split) or 1
         self._dtype = "<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4"
         self._eod_id = tokenizer.eod_id if settings.appends_eod else None
@@ -109,7 +110,10 @@ class UnitTokenizer:
 
     def _read(self, unit: Unit, admit: Admit | None, summary: PartSummary) -> Iterator[_Entry]:
         repeats = self._duplicates.of_unit(unit) if self._duplicates else {}
-        for span, line, record in self._screen.read(unit, admit, summary):
+        entries = self._screen.read(unit, admit, summary)
+        if self._duplicates and self._transforms:
+            entries = as_scanned(entries, unit, self._workspace)
+        for span, line, record in entries:
             if not isinstance(record, Screened):
                 yield _Entry(span, line, record)
             elif repeats and (repeat := repeats.get(unit.record_id(span, line))):
@@ -180,5 +184,5 @@ def _note_fates(
                 examples.append(Example(span, line, fate.rule, excerpt(fate.text)))
         else:
             ledger.append((span, line, FATES.index("rejected"), -1))
-            rejects.append(Reject(span, line, str(fate)))
+            rejects.append(Reject(span, line, excerpt(str(fate))))
     part.note(ledger, rejects)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.corpus.curation.redaction import excerpt
 from pipeline.corpus.layouts.plan import Ints, Layout, Plans
 from pipeline.corpus.parts import Part, total_counts
 from pipeline.corpus.units import LINE_BITS, Unit
@@ -141,7 +140,7 @@ def _examples(
             yield rule, places.named(unit, span, line) | {"text": text}
     if len(have.get("rejected", ())) < _EXAMPLES:
         for (span, line, reason), _ in zip(part.rejects(), range(_EXAMPLES), strict=False):
-            yield "rejected", places.named(unit, span, line) | {"text": excerpt(reason)}
+            yield "rejected", places.named(unit, span, line) | {"text": reason}
     for entry in lines[lines["fate"] == _OVERLONG][:_EXAMPLES]:
         place = {"file": places.paths[entry["shard"]], "line": int(entry["line"])}
         yield "overlong", place | {"text": ""}

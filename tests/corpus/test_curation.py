@@ -68,12 +68,18 @@ def test_a_transform_changes_drops_or_fails_on_a_record(prepare, tmp_path, monke
     (tmp_path / "my_steps.py").write_text(source)
     rows = [{"body": "a", "stars": 2}, {"body": "b", "stars": 0}, {"stars": 1}]
     flags = ["--transform", "my_steps:step", "--max-reject-rate", 1]
-    assert prepare.documents(rows, *flags) == ["aa"]
+    assert prepare.documents(rows, *flags, "--dedup", "near") == ["aa"]
     assert prepare.summary["dropped"] == {"transform": 1}
     assert "shard.jsonl:3: my_steps:step raised KeyError: 'body'" in prepare.messages
 
+    (tmp_path / "fickle.py").write_text(
+        "def f(r, seen=[0]):\n  return seen.pop() or r if seen else None"
+    )
+    fickle = ["--transform", "fickle:f", "--dedup", "exact", "--overwrite", "--text-field", "body"]
+    assert "gave two results" in prepare.fails(prepare.shard, *fickle)
+
     (tmp_path / "my_steps.py").write_text(source + "# Edited.\n")
-    same = [prepare.shard, *flags, "--layout", "documents", "--format", "none"]
+    same = [prepare.shard, *flags, "--layout", "documents", "--format", "none", "--dedup", "near"]
     assert "what its --transform used has changed" in prepare.fails(*same)
     assert "AttributeError" in prepare.fails(prepare.shard, "--transform", "my_steps:nope")
     assert "MODULE:FUNCTION" in prepare.fails(prepare.shard, "--transform", "a.py:f", status=2)
@@ -104,6 +110,15 @@ def test_the_first_copy_stays_however_the_work_is_cut(prepare, sources, small_un
     monkeypatch.setattr("pipeline.corpus.deduplicating.keys_of", None)  # No unit is scanned again.
     assert prepare.documents(*job) == [*firsts, "x", "y", *far]
     assert (prepare.summary["resumed_units"], prepare.summary["dropped"]) == (5, wanted)
+
+
+def test_files_that_share_only_a_header_are_not_near_copies(prepare):
+    def words(count):
+        return " ".join(noise(6) for _ in range(count))
+
+    header = words(124)
+    prepare.documents(records(f"{header}\n{words(80)}" for _ in range(1000)), "--dedup", "near")
+    assert prepare.summary["kept"] >= 995  # Any two have a Jaccard of 0.43.
 
 
 def test_a_resumed_run_sees_a_copy_in_a_shard_that_was_added(prepare, small_units, monkeypatch):
@@ -141,15 +156,19 @@ def test_a_prompt_or_a_solution_is_found_whatever_its_quotes_spacing_or_comments
     )
     text = "Write a function to put a hash sign before each word and join them."
     task = {"task_id": 7, "text": text, "code": solution, "test_list": ["assert tags([]) == ''"]}
-    other = {"id": 1, "input": "<s> def area ( width , height ) : <EOL> return width *", "gt": "h"}
-    other["input"] = other["input"].replace("area", "area_of_rectangle")
+    other = {
+        "id": 1,
+        "input": "<s> " + "area = width * height <EOL> " * 15 + "print (",
+        "gt": "x )",
+    }
     flags = ["--decontaminate", write_jsonl(tmp_path / "a.jsonl", [task])]
     flags += ["--decontaminate", write_jsonl(tmp_path / "b.jsonl", [other])]
     copies = [
         'def tags( xs ):  # Mine.\n\tmarks=["#"+x for x in xs\n if x]\n'
         '\n\treturn (", ".join(marks))',
         f"# {text[:30]}\n# {text[30:]}\n",
-        "def area_of_rectangle(width, height):\n    return width * height\n",
+        "area = width * height\n" * 15 + "print(x)\n",
+        f"{other['input']} {other['gt']} <EOL> </s>",
     ]
     changed = solution.replace("if x", "if x.strip()")
     assert prepare.documents(records([*copies, changed]), *flags) == [changed]
@@ -181,8 +200,15 @@ SECRETS = [*KEY, *TOKENS, "jane.doe", "corp.co.uk"]
         ),
         ("y = a@b.io\n@app.route\ndef f(): 'git@github.com me@example.com %s@corp.com'", {}),
         (f"if '{BEGIN}' in text_of_the_certificate_file: print('{END}')", {}),
+        (
+            'k = "' + "\\n".join([BEGIN, *KEY, END]).replace("=", "\\u003d") + '"',
+            {"private_key": 1},
+        ),
+        ("k = " + "+os.linesep+".join(map(repr, [BEGIN, *KEY, END])), {"private_key": 1}),
+        (f"def f():\n  '{BEGIN}'\n  # http://a.b/{'long/path/' * 5}\n  return '{END}'", {}),
+        ("x = '%(user)s@corp.com'", {}),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_secrets_go_and_the_code_still_parses(prepare, code, counts):
     [text] = prepare.documents(records([code]), "--redact")
@@ -192,10 +218,17 @@ def test_secrets_go_and_the_code_still_parses(prepare, code, counts):
     assert shapes[0] == shapes[1]
 
 
+def test_addresses_are_told_from_code_in_other_languages():
+    code = "val x = this@Main.name + obj@meta.id // %s\n/** @author <%s> */"
+    assert redact(code % ("a@corp.de", "b@corp.com"), None, {}) == code % (
+        ("user@example.com",) * 2
+    )
+
+
 def test_real_files_parse_after_redaction():
     counts = {}
     for path in Path(sysconfig.get_path("stdlib"), "email").glob("*.py"):
-        ast.parse(redact(path.read_text("utf-8"), True, counts))
+        ast.parse(redact(path.read_text("utf-8"), "python", counts))
     assert counts["email"] > 10 and counts.keys() == {"email"}
 
 

@@ -81,6 +81,25 @@ def test_pass_at_k_from_a_model_resumes_and_ignores_the_batch_size(evaluate, tas
     assert evaluate(model, tasks, *forced)["appended"] == 4
 
 
+def test_the_score_says_which_tasks_the_data_was_cleaned_of(
+    evaluate, trained, model_dirs, tmp_path
+):
+    head = "import collections, functools, itertools, math, operator, re\n"  # Enough to look for.
+    rows = [task | {"prompt": head + task["prompt"]} for task in humaneval_tasks(3)]
+    some, tasks = (
+        write_jsonl(tmp_path / "a.jsonl", rows[:2]),
+        write_jsonl(tmp_path / "b.jsonl", rows),
+    )
+    model = trained(["x = 1\n"] * 8, "--seq-len", 256, "--decontaminate", some, steps=1)
+    assert evaluate(model, tasks, "--max-tokens", 2)["decontamination"] == {
+        "tasks": 2,
+        "base": None,
+    }
+    assert "cleaned of 2 of these tasks" in (evaluate.output / "report.html").read_text()
+    other = evaluate(model_dirs["llama"], tasks, "--max-tokens", 2, "--overwrite")
+    assert other["decontamination"] is None
+
+
 def test_a_server_that_is_busy_ignores_stops_and_gives_one_choice(evaluate, tasks, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     seen = []

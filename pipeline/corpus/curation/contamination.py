@@ -12,6 +12,7 @@ from pipeline.corpus.formatting.limits import STRINGS_AND_COMMENTS
 from pipeline.records.tasks import Task, TaskSet
 
 LEAST_CHARS = 40  # After those losses. Less, such as `return x + y`, is in everyone's code.
+LEAST_CHARS_OF_A_FILE = 200
 _IGNORED = b" \t\r\n\f'\"(),;\\#0"
 _DOCSTRING = re.compile(r"(\"\"\"|''')(.*?)\1", re.DOTALL)
 _CODEXGLUE_TOKENS = re.compile("</?s>|<EOL>")
@@ -34,12 +35,15 @@ class Needles(NamedTuple):
 
 def telling_texts(task: Task) -> list[bytes]:
     """Of a prompt, the words that state the problem, as a copy may have other imports or types."""
-    prompt, solution = _CODEXGLUE_TOKENS.sub("\n", task.prompt), task.reference or ""
-    docstrings = _DOCSTRING.findall(prompt) if task.tests is not None else []
+    solution = task.reference or ""
+    if task.tests is None:  # A line to complete. Many files start alike.
+        text = _squeezed(_CODEXGLUE_TOKENS.sub("\n", f"{task.prompt} {solution}"))
+        return [text] * (len(text) >= LEAST_CHARS_OF_A_FILE)
+    docstrings = _DOCSTRING.findall(task.prompt)
     statement = _squeezed(docstrings[-1][1].partition("\nassert")[0]) if docstrings else b""
-    whole = _squeezed(_without_comments(prompt))
-    texts = [statement if len(statement) >= LEAST_CHARS else whole]
-    texts += [_squeezed(_without_comments(solution))] * (task.tests is not None)
+    if len(statement) < LEAST_CHARS:
+        statement = _squeezed(_without_comments(task.prompt))
+    texts = statement, _squeezed(_without_comments(solution))
     return [text for text in texts if len(text) >= LEAST_CHARS]
 
 
@@ -52,6 +56,7 @@ class TaskFinder:
 
     def __call__(self, text: str) -> int | None:
         """The index of a task that the text holds. A comment may hold one, or interrupt one."""
+        text = _CODEXGLUE_TOKENS.sub("\n", text) if "<EOL>" in text else text
         found = self._find(_squeezed(text))
         if not found and "#" in text:
             found = self._find(_squeezed(_without_comments(text)))

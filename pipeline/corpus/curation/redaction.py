@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from functools import cache
 
 from pipeline.corpus.formatting.limits import STRINGS_AND_COMMENTS
+from pipeline.corpus.languages import PYTHON
 
 REDACTED, EMAIL = "REDACTED", "user@example.com"
+PROSE = "text"  # The language of what is not code.
 
 # A prefix, which a search finds quickly, and the rest.
 _TOKENS = [
@@ -29,21 +31,23 @@ _TOKENS = [
 ]
 _KEY_MARKER = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 _KEY_CHARS, _EXCERPT_CHARS = 16_384, 600
-_KEY_RUN = re.compile(r"\\.|([A-Za-z0-9][A-Za-z0-9+/]*+=*|[+/][A-Za-z0-9+/]{8,}+=*)")
-_FULL_LINE = 40  # Of a key, at least.
+_KEY_RUN = re.compile(r"\\(?:u....|x..|[^/])|((?:[A-Za-z0-9+/]|\\/)++(?:=|\\u003d)*+)")
+_FULL_LINE = re.compile(r"(?=.*[A-Z])(?=.*[a-z])(?=.*[0-9]).{40}")
+_KEY_GAP = 300  # The most that stands between a key's markers and lines.
 _DOMAIN = re.compile(
-    r"@((?:[A-Za-z0-9-]{1,63}\.){1,6}(?:com|org|net|edu|gov|mil|info|biz|dev|app|xyz|name|[a-z]{2}))"
+    r"@(?:[a-z0-9-]{1,63}\.){1,6}(?:(com|org|net|edu|gov)|mil|info|biz|dev|app|xyz|name|[a-z]{2})"
     r"(?![\w(\[-]|\.\w)",
     re.IGNORECASE,
 )
-_MAILBOX = re.compile(r"(?:\\(?:x..|u....|U.{8}|\d{1,3}|.)|%[a-z])|([\w.+-])")
-_NO_PERSON = re.compile(r"git@.*|.*[@.]example\.(com|org|net)", re.IGNORECASE)
+_MAILBOX = re.compile(r"\\(?:x..|u....|U.{8}|\d{1,3}|.)|%(?:\(\w+\))?[-\d.]*[a-z]|([\w.+-])")
+_BEFORE_PROSE = re.compile(r"//|/\*|^\s*(?:\*|--|;|%|!)|<$|(?i:author|mail|contact)")
+_NO_PERSON = re.compile(r"(git|this|super|return)@.*|.*[@.]example\.(com|org|net)", re.IGNORECASE)
 
 Secret = tuple[int, int, str]  # Where it starts and ends, and its kind.
 
 
-def redact(text: str, is_python: bool, counts: dict[str, int]) -> str:
-    found = sorted([*_keys(text), *_tokens(text), *_emails(text, is_python)])
+def redact(text: str, language: str | None, counts: dict[str, int]) -> str:
+    found = sorted([*_keys(text), *_tokens(text), *_emails(text, language)])
     pieces, done = [], 0
     for start, end, kind in found:
         if start >= done:
@@ -56,7 +60,7 @@ def redact(text: str, is_python: bool, counts: dict[str, int]) -> str:
 
 def excerpt(text: str) -> str:
     """The start of a text, for a report. It never has a secret that `redact` knows."""
-    shown = redact(text[: _EXCERPT_CHARS + _KEY_CHARS], False, {})
+    shown = redact(text[: _EXCERPT_CHARS + _KEY_CHARS], PROSE, {})
     return shown[:_EXCERPT_CHARS] + "\n..." * (len(shown) > _EXCERPT_CHARS)
 
 
@@ -72,20 +76,23 @@ def _keys(text: str) -> Iterator[Secret]:
             continue
         end = min(following.start() if following else len(text), marker.end() + _KEY_CHARS)
         runs = [run.span() for run in _KEY_RUN.finditer(text, marker.end(), end) if run[1]]
-        full = [index for index, (a, b) in enumerate(runs) if b - a >= _FULL_LINE]
-        if not full:
-            continue  # Code that only names the marker.
-        is_closed = following and following[1] == "END" and following.start() == end
-        # Short runs are the last line, or what joins the lines, such as a string's prefix.
-        long = [(a, b) for a, b in runs[full[0] : None if is_closed else full[-1] + 1] if b - a > 3]
-        lines = [(a, b) for a, b in long[:-1] if b - a >= 16] + long[-1:]
+        lines: list[tuple[int, int]] = []
+        for a, b in runs:
+            if a - (lines[-1][1] if lines else marker.end()) > _KEY_GAP:
+                break
+            if b - a >= 40 and (lines or _FULL_LINE.match(text[a:b])):
+                lines.append((a, b))
+        if lines and following and following[1] == "END" and end - lines[-1][1] <= _KEY_GAP:
+            # The short last line starts as the others do, and the code that joins them does not.
+            start, after = text[lines[-1][0] - 1], lines[-1][1]
+            lines += [(a, b) for a, b in runs if after < a < b - 3 and text[a - 1] == start][:1]
         yield from ((a, b, "" if n else "private_key") for n, (a, b) in enumerate(lines))
 
 
-def _emails(text: str, is_python: bool) -> Iterator[Secret]:
+def _emails(text: str, language: str | None) -> Iterator[Secret]:
     @cache
     def prose() -> bytearray:
-        """In Python, `a@b.io` outside strings and comments is a matrix product."""
+        """Python's strings and comments."""
         inside = bytearray(len(text))
         for match in STRINGS_AND_COMMENTS.finditer(text):
             inside[match.start() : match.end()] = b"\1" * len(match[0])
@@ -98,6 +105,10 @@ def _emails(text: str, is_python: bool) -> Iterator[Secret]:
             start -= 1
         while start < at and not text[start].isalnum():
             start += 1
-        is_address = start < at and not _NO_PERSON.fullmatch(text, start, domain.end())
-        if is_address and (not is_python or prose()[at]):
+        if start == at or _NO_PERSON.fullmatch(text, start, domain.end()):
+            continue
+        # Elsewhere, `a@b.io` may be a matrix product, or R's slot.
+        line = text[max(start - 200, 0) : start].rpartition("\n")[2]
+        looks_it = language != PYTHON and (domain[1] or _BEFORE_PROSE.search(line))
+        if language in (PROSE, "markdown", "html", "tex") or looks_it or prose()[at]:
             yield start, domain.end(), "email"

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any, NamedTuple
 
 from pipeline.errors import InputError, first_line
@@ -16,17 +17,18 @@ Record = dict[str, Any]
 class Transform(NamedTuple):
     name: str
     folder: str  # The driver's working folder, where workers look too.
-    source: str  # A checksum of the module's file, so that an edit is noticed.
+    source: str  # A checksum of its files, so that an edit is noticed.
 
     @classmethod
     def find(cls, name: str) -> "Transform":
-        cls(name, folder := str(Path.cwd()), "").load()
-        file = getattr(sys.modules[name.partition(":")[0]], "__file__", None)
-        return cls(
-            name, folder, hashlib.sha256(Path(file).read_bytes()).hexdigest() if file else ""
-        )
+        function = cls(name, folder := str(Path.cwd()), "")._function()
+        digest = hashlib.sha256()
+        for module in (name.partition(":")[0], getattr(function, "__module__", "")):
+            if file := getattr(sys.modules.get(module), "__file__", None):
+                digest.update(Path(file).read_bytes())
+        return cls(name, folder, digest.hexdigest())
 
-    def load(self) -> Callable[[Record], Record | None]:
+    def _function(self) -> Any:
         module, _, attribute = self.name.partition(":")
         if self.folder not in sys.path:
             sys.path.append(self.folder)
@@ -36,13 +38,19 @@ class Transform(NamedTuple):
             raise InputError(f"--transform {self.name}: {_describe(error)}") from None
         if not callable(function):
             raise InputError(f"--transform {self.name}: it is not a function")
+        return function
+
+    def load(self) -> Callable[[Record], Record | None]:
+        function = self._function()
 
         def checked(record: Record) -> Record | None:
             try:
                 result = function(record)
-            except MemoryError:
-                raise
             except (Exception, SystemExit) as error:
+                # Ray turns a SIGTERM into an exit, and that is no fault of the record's.
+                frames = {frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__)}
+                if isinstance(error, MemoryError) or "sigterm_handler" in frames:
+                    raise
                 raise MalformedError(f"{self.name} raised {_describe(error)}") from None
             if not isinstance(result, dict | None):
                 kind = type(result).__name__
