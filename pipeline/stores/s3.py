@@ -110,7 +110,9 @@ class S3Store:
 
     def list_parts(self, key: str, upload: str, size: int) -> list[Any]:
         """Raises unless they come to `size`."""
-        found = list(self._pages("list_parts", key, "Parts", Key=key, UploadId=upload))
+        listed = self._pages("list_parts", key, "Parts", Key=key, UploadId=upload)
+        # SeaweedFS lists a part once for each time that it was sent.
+        found = [part for _, part in sorted({part["PartNumber"]: part for part in listed}.items())]
         if (arrived := sum(part["Size"] for part in found)) != size:
             cause = f"the store has {arrived:,} of the {size:,} bytes that it was sent"
             raise OSError(errno.EIO, cause, f"{self._root}/{key}")

@@ -115,7 +115,8 @@ def test_serve_answers_http_and_generate_until_it_is_stopped(
 
         flags = ["--tokenizer", model[1], "--text-field", "prompt", "--output", tmp_path / "set"]
         with cluster.start("prepare", job[0], *flags) as waiting:
-            assert "all 2 are held by other jobs or by Serve" in waiting.stderr.readline()
+            said = next(line for line in waiting.stderr if line.startswith("codemill"))
+            assert "all 2 are held by other jobs or by Serve" in said
             server.terminate()
             assert json.loads(waiting.communicate(timeout=300)[0])["kept"] == 40
         server.wait(60)

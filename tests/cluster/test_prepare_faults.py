@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -42,7 +43,9 @@ def test_ctrl_c_leaves_no_process_and_keeps_the_finished_units(
     shard = write_jsonl(tmp_path / "a.jsonl", [{"code": code} for code in sources] * 60)
     flags = ["--tokenizer", tokenizer_dir, "--output", tmp_path / "set", "--address", "local"]
     argv = [sys.executable, "-m", "jobs.prepare", shard, *flags]
-    with cluster.child(*argv, **PIPES, start_new_session=True) as driver:
+    # A shell's background job, as the tests may be, passes on that Ctrl-C is ignored.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with cluster.child(*argv, **PIPES, start_new_session=True, preexec_fn=heed) as driver:
         wait_until(lambda: list(tmp_path.glob("set_work/parts/[!.]*")))
         started = psutil.Process(driver.pid).children(recursive=True)
         os.killpg(driver.pid, signal.SIGINT)  # As a terminal does.

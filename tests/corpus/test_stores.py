@@ -174,7 +174,7 @@ def test_inspect_reads_a_dataset_where_it_lies(prepare, s3, here, job, shard, co
 @contextmanager
 def unreliable(server):
     """Stands before the server. It refuses some requests, and cuts some answers short."""
-    rng, faults = random.Random(0), []
+    rng, faults, parts = random.Random(0), [], set()
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -182,6 +182,9 @@ def unreliable(server):
         def relay(self):
             sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             fault = rng.choices([None, "refused", "cut"], [8, 1, 1])[0]
+            if "partNumber" in self.path and self.path not in parts:
+                fault = "cut"  # So that every part arrives twice.
+                parts.add(self.path)
             faults.append(fault)
             if fault == "refused":
                 return self.send_error(503)
