@@ -1,13 +1,13 @@
 """The settings of `prepare`. Its flags are derived from these fields."""
 
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
+from pipeline.corpus.curation.settings import CurationSettings
 from pipeline.corpus.languages import SOURCE_SUFFIXES, TAGS, canonical
 from pipeline.dataset.manifest import SPLITS
 from pipeline.lists import by_commas
@@ -16,7 +16,6 @@ from pipeline.records.shards import Search
 from pipeline.storage import any_path
 from pipeline.tokenizer import rook
 
-_THRESHOLDS = ("max_line_length", "max_mean_line_length", "min_alphanumeric")
 _RECORD_FIELDS = {
     "format",
     "mode",
@@ -26,8 +25,7 @@ _RECORD_FIELDS = {
     "preset",
     "labels",
     "split",
-    *("transform", "filter", "drop_unparsable", "dedup", "decontaminate", "redact", "fim_rate"),
-    *_THRESHOLDS,
+    *CurationSettings.model_fields,
 }
 _LAYOUT_FIELDS = {"layout", "seq_len", "sliding_stride", "discard_overlong", "mask_overlap"}
 _CODEXGLUE_LAYOUTS = ("blocks", "eval-blocks")
@@ -58,50 +56,6 @@ class InputSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     def search(self, is_output: Skip, one_subset: bool = False) -> Search:
         kind = None if self.input_format == "auto" else self.input_format
         return Search(SOURCE_SUFFIXES, kind, self.subset, one_subset, self.languages, is_output)
-
-
-class CurationSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """The cleaning steps, in their order. Each is off unless it is asked for."""
-
-    transform: str | None = Field(
-        None, description="MODULE:FUNCTION, a pure function from a record to a record, or to None"
-    )
-    filter: Literal["code", "none"] = Field(
-        "none", description="`code` drops long lines, few letters, generated files and encoded data"
-    )
-    max_line_length: int = Field(1000, ge=1, description="for --filter code, in characters")
-    max_mean_line_length: float = Field(100, gt=0, description="for --filter code")
-    min_alphanumeric: float = Field(0.25, ge=0, le=1, description="for --filter code: their share")
-    drop_unparsable: bool = Field(False, description="drop Python that does not parse")
-    dedup: Literal["exact", "near", "none"] = Field(
-        "none", description="drop what repeats an earlier record; `near` includes `exact`"
-    )
-    decontaminate: tuple[str, ...] = Field(
-        (), description="drop records that hold a prompt or solution of these tasks; repeatable"
-    )
-    redact: bool = Field(False, description="replace private keys, tokens and e-mail addresses")
-    fim_rate: float = Field(
-        0, ge=0, le=1, description="the share of records to rearrange for fill-in-the-middle"
-    )
-
-    @field_validator("transform")
-    @classmethod
-    def _names_a_function(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"\w[\w.]*(?<!\.py):\w+", name):
-            raise ValueError("expected MODULE:FUNCTION, such as steps:clean for a file steps.py")
-        return name
-
-    @model_validator(mode="after")
-    def _thresholds_have_a_filter(self) -> Self:
-        for name in _THRESHOLDS if self.filter == "none" else ():
-            if getattr(self, name) != CurationSettings.model_fields[name].default:
-                raise ValueError(f"--{name.replace('_', '-')} needs --filter code")
-        return self
-
-    @property
-    def curates(self) -> bool:
-        asked = self.transform, self.drop_unparsable, self.decontaminate, self.redact
-        return any(asked) or self.filter != "none" or self.dedup != "none"
 
 
 class PrepareSettings(CurationSettings, InputSettings, frozen=True):

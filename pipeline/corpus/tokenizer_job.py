@@ -34,7 +34,7 @@ def train_tokenizer(settings: TokenizerSettings) -> dict[str, Any]:
     if (folder / "tokenizer.json").exists() and not settings.overwrite:
         raise InputError(f"{folder} holds a tokenizer; pass --overwrite to replace it")
     folder.mkdir(parents=True, exist_ok=True)
-    shards, other_files = find_shards(settings.inputs, settings.search(folder.__eq__))
+    shards, other_files = find_shards(settings.inputs, settings.search(lambda path: path == folder))
     corpus = _Corpus(shards, settings)
     backend = bpe.train_bpe(corpus, settings.vocab_size)
     corpus.check()

@@ -26,11 +26,7 @@ class InspectSettings(BaseModel, frozen=True, extra="forbid"):
     verify: bool = Field(False, description="read every file, and check checksums and indexes")
     row: int | None = Field(None, ge=0, description="show this row (from 0) with its loss mask")
     split: str | None = Field(None, description="the split that --row is in (default: train)")
-    source: str | None = Field(
-        None,
-        pattern=r"^.+:[1-9][0-9]{0,17}$",
-        description="FILE:LINE; say what became of that line",
-    )
+    source: str | None = Field(None, description="FILE:LINE; say what became of that line")
     report: str | None = Field(None, description="write a report on the dataset to this HTML file")
 
 
@@ -50,7 +46,8 @@ def inspect_dataset(settings: InspectSettings) -> dict[str, Any]:
     report["verified"] = settings.verify
     if settings.row is not None:
         if settings.row >= rows:
-            raise InputError(f"{prefix} has rows 0 to {rows - 1}, not {settings.row}")
+            has = f"rows 0 to {rows - 1}, not {settings.row}" if rows else "no row in that split"
+            raise InputError(f"{prefix} has {has}")
         tokenizer = Tokenizer.from_buffer((prefix.tokenizer / "tokenizer.json").read_bytes())
         if on_disk:
             columns = {key: pair[settings.row] for key, pair in open_pairs(stems, rows).items()}
@@ -89,6 +86,8 @@ def _sources(prefix: Prefix, split: str, row: int) -> list[dict[str, Any]] | Non
 
 def _fate(prefix: Prefix, manifest: Manifest, source: str) -> dict[str, Any]:
     name, _, number = source.rpartition(":")
+    if not (name and number.isdecimal() and len(number) < 19):
+        raise UsageError(f"--source {source}: expected FILE:LINE, such as part-3.jsonl:52")
     paths, whole = [shard["path"] for shard in manifest.inputs], str(any_path(name))
     named = [i for i, path in enumerate(paths) if path == whole] or [
         i for i, path in enumerate(paths) if path.endswith(f"/{name}")

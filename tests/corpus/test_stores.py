@@ -123,6 +123,12 @@ def test_every_kind_of_input_is_found_and_read(prepare, s3, here, small_units):
     assert texts == [*"a" * 9, *"bpqrf", "// language: JavaScript\ng"]
 
 
+def test_a_tokenizer_is_trained_on_a_folder_in_a_store(codemill, here, job, sources, tmp_path):
+    flags = ["--output", tmp_path / "t", "--vocab-size", 400, "--max-reject-rate", 1, "--json"]
+    status, out, _ = codemill("tokenizer", f"s3://data/in-{here}", *flags)
+    assert (status, json.loads(out)["read"]) == (0, len(sources) + 1)
+
+
 def test_a_run_resumes_but_not_over_an_edited_input(prepare, s3, here, job, shard, monkeypatch):
     interrupt_after(monkeypatch, prepare, job, 2)
     s3.put(f"in-{here}/a.jsonl", shard := shard.replace(b"def", b"fed"))

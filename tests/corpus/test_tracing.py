@@ -125,6 +125,7 @@ def test_the_command_says_what_became_of_a_line(prepare, corpus, codemill):
     assert "rejected: `code` is null" in says(lines["rejected"])
     assert "it holds the task" in says(lines["contaminated"])
     assert "tokens are in train rows" in says(lines["kept"])
+    assert "expected FILE:LINE" in says("c.jsonl")
     assert "names 0 of the inputs" in says("nope.jsonl:1")
     assert codemill("inspect", prepare.prefix, "--row", 0)[1].startswith(f"from {first[0]}:")
 

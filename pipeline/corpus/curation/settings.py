@@ -1,0 +1,52 @@
+"""The settings of the cleaning steps."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+_THRESHOLDS = ("max_line_length", "max_mean_line_length", "min_alphanumeric")
+
+
+class CurationSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """The cleaning steps, in their order. Each is off unless it is asked for."""
+
+    transform: str | None = Field(
+        None, description="MODULE:FUNCTION, a pure function from a record to a record, or to None"
+    )
+    filter: Literal["code", "none"] = Field(
+        "none", description="`code` drops long lines, few letters, generated files and encoded data"
+    )
+    max_line_length: int = Field(1000, ge=1, description="for --filter code, in characters")
+    max_mean_line_length: float = Field(100, gt=0, description="for --filter code")
+    min_alphanumeric: float = Field(0.25, ge=0, le=1, description="for --filter code: their share")
+    drop_unparsable: bool = Field(False, description="drop Python that does not parse")
+    dedup: Literal["exact", "near", "none"] = Field(
+        "none", description="drop what repeats an earlier record; `near` includes `exact`"
+    )
+    decontaminate: tuple[str, ...] = Field(
+        (), description="drop records that hold a prompt or solution of these tasks; repeatable"
+    )
+    redact: bool = Field(False, description="replace private keys, tokens and e-mail addresses")
+    fim_rate: float = Field(
+        0, ge=0, le=1, description="the share of records to rearrange for fill-in-the-middle"
+    )
+
+    @field_validator("transform")
+    @classmethod
+    def _names_a_function(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w[\w.]*(?<!\.py):\w+", name):
+            raise ValueError("expected MODULE:FUNCTION, such as steps:clean for a file steps.py")
+        return name
+
+    @model_validator(mode="after")
+    def _thresholds_have_a_filter(self) -> Self:
+        for name in _THRESHOLDS if self.filter == "none" else ():
+            if getattr(self, name) != CurationSettings.model_fields[name].default:
+                raise ValueError(f"--{name.replace('_', '-')} needs --filter code")
+        return self
+
+    @property
+    def curates(self) -> bool:
+        asked = self.transform, self.drop_unparsable, self.decontaminate, self.redact
+        return any(asked) or self.filter != "none" or self.dedup != "none"
