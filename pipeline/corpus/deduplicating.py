@@ -115,8 +115,8 @@ def find_duplicates(
     ranges = [range(start, start + step) for start in range(0, 1 << _GROUP_BITS, step)]
     # The first unit's name stands for the whole job, as with --dedup it depends on every input.
     paths = {each: workspace.part(f"{units[0].name}.{each.start}-{each.stop}") for each in ranges}
-    first_ids = [spans << LINE_BITS for spans in accumulate(len(unit.spans) for unit in units)]
-    match = partial(_match, [_keys_path(workspace, unit) for unit in units], np.array(first_ids))
+    unit_ends = [spans << LINE_BITS for spans in accumulate(len(unit.spans) for unit in units)]
+    match = partial(_match, [_keys_path(workspace, unit) for unit in units], np.array(unit_ends))
     with progress("match", len(ranges), "ranges") as advance:
         for _ in (workers if bits else InProcess()).map(match, list(paths.items())):
             advance(1)

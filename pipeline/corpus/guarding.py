@@ -54,7 +54,8 @@ class Guarded(Generic[T]):
             raise InputError(f"{MOST_ATTEMPTS} workers died on {_describe(unit)}")
         note.write_bytes(f"{run} ".encode() * (attempts[run] + 1))
         try:
-            return unit.weight, (None if attempts else self._here(unit)) or self._apart(unit)
+            result = None if attempts else self._here(unit)
+            return unit.weight, self._apart(unit) if result is None else result
         finally:
             if not isinstance(sys.exception(), SystemExit):  # That is how Ray takes a SIGTERM.
                 note.unlink(missing_ok=True)

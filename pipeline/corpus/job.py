@@ -71,7 +71,7 @@ def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
         recipe = [PART_VERSION, settings.of_parts(), facts.fingerprint, formatter, steps.identity]
         if dedups := settings.dedup != "none":  # Then a part depends on every input.
             recipe.append(fingerprint(shards))
-        units, pace = _cut(shards, settings, recipe, workspace.finished())
+        units, pace = _cut(shards, settings, recipe, workspace.begun())
         done = workspace.resume(shards, {unit.name for unit in units})
         todo = [unit for unit in units if unit.name not in done]
         if done:
@@ -123,12 +123,11 @@ def run_job(settings: PrepareSettings, hire: Hire) -> dict[str, Any]:
 
 
 def _cut(
-    shards: Sequence[Shard], settings: PrepareSettings, recipe: Any, finished: set[str]
+    shards: Sequence[Shard], settings: PrepareSettings, recipe: Any, begun: set[str]
 ) -> tuple[list[Unit], Pace]:
     """Text that is in the cache goes in large units, unless an earlier run began on small ones."""
     pace = PACES[settings.format]
     units = make_units(shards, pace, recipe)
-    begun = {name.partition(".")[0] for name in finished}
     if begun.isdisjoint(unit.name for unit in units) and estimating.is_cached(settings, shards):
         pace = PACES["none"]
         units = make_units(shards, pace, [recipe, "cached"])  # Record ids follow the cuts.

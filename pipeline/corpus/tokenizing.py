@@ -12,7 +12,16 @@ from numpy.typing import NDArray
 from pipeline.corpus.curation.redaction import excerpt
 from pipeline.corpus.curation.steps import Steps
 from pipeline.corpus.deduplicating import Duplicates, as_scanned
-from pipeline.corpus.parts import Example, Part, PartSummary, PartWriter, Records, Reject, count
+from pipeline.corpus.parts import (
+    EXAMPLES,
+    Example,
+    Part,
+    PartSummary,
+    PartWriter,
+    Records,
+    Reject,
+    count,
+)
 from pipeline.corpus.screening import Admit, Drop, Screen, Screened
 from pipeline.corpus.settings import PrepareSettings
 from pipeline.corpus.texts import TextMaker, Texts
@@ -33,7 +42,6 @@ from pipeline.tokenizer.loading import CorpusTokenizer
 
 _BATCH_CHARS = 4 << 20
 _ENTRY_CHARS = 200  # What a record costs in memory, however short it is.
-_EXAMPLES = 3  # Of each rule.
 
 Encode = Callable[[list[str]], Encoded]
 
@@ -180,7 +188,7 @@ def _note_fates(
         elif isinstance(fate, Drop):
             ledger.append((span, line, FATES.index(fate.rule), fate.cause))
             count(summary.dropped, fate.rule)
-            if summary.dropped[fate.rule] <= _EXAMPLES:
+            if summary.dropped[fate.rule] <= EXAMPLES:
                 examples.append(Example(span, line, fate.rule, excerpt(fate.text)))
         else:
             ledger.append((span, line, FATES.index("rejected"), -1))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.corpus.layouts.plan import Ints, Layout, Plans
-from pipeline.corpus.parts import Part, total_counts
+from pipeline.corpus.parts import EXAMPLES, Part, total_counts
 from pipeline.corpus.units import LINE_BITS, Unit
 from pipeline.corpus.workspace import Workspace
 from pipeline.dataset.manifest import SPLITS
@@ -17,8 +17,7 @@ from pipeline.dataset.trace import FATES, LINE, TraceWriter
 from pipeline.records.shards import Shard
 from pipeline.storage import publishing, read_ahead
 
-_EXAMPLES = 3  # Of each fate.
-_KEPT, _REJECTED, _OVERLONG = map(FATES.index, ("kept", "rejected", "overlong"))
+_KEPT, _OVERLONG = map(FATES.index, ("kept", "overlong"))
 
 
 class Places:
@@ -79,7 +78,7 @@ def write_trace(
             trace.add(lines)
             lengths.update(_powers(lines["tokens"][lines["fate"] == _KEPT]))
             for fate, example in _examples(unit, part, lines, places, examples):
-                if len(examples[fate]) < _EXAMPLES:
+                if len(examples[fate]) < EXAMPLES:
                     examples[fate].append(example)
         trace.facts = {
             "lengths": sorted(lengths.items()),
@@ -135,12 +134,12 @@ def _powers(lengths: NDArray[Any]) -> dict[int, int]:
 def _examples(
     unit: Unit, part: Part, lines: NDArray[Any], places: Places, have: dict[str, list[Any]]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    if any(len(have.get(rule, ())) < _EXAMPLES for rule in part.summary.dropped):
+    if any(len(have.get(rule, ())) < EXAMPLES for rule in part.summary.dropped):
         for span, line, rule, text in part.examples():
             yield rule, places.named(unit, span, line) | {"text": text}
-    if len(have.get("rejected", ())) < _EXAMPLES:
-        for (span, line, reason), _ in zip(part.rejects(), range(_EXAMPLES), strict=False):
+    if len(have.get("rejected", ())) < EXAMPLES:
+        for (span, line, reason), _ in zip(part.rejects(), range(EXAMPLES), strict=False):
             yield "rejected", places.named(unit, span, line) | {"text": reason}
-    for entry in lines[lines["fate"] == _OVERLONG][:_EXAMPLES]:
+    for entry in lines[lines["fate"] == _OVERLONG][:EXAMPLES]:
         place = {"file": places.paths[entry["shard"]], "line": int(entry["line"])}
         yield "overlong", place | {"text": ""}

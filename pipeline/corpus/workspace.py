@@ -63,6 +63,10 @@ class Workspace:
         return self.root / "parts"
 
     @property
+    def _attempts(self) -> AnyPath:
+        return self.root / "attempts"
+
+    @property
     def _claimed(self) -> AnyPath:
         return self.root / "claimed.json"
 
@@ -74,7 +78,7 @@ class Workspace:
         return self._parts / unit_name
 
     def attempts(self, unit_name: str) -> AnyPath:
-        return self.root / "attempts" / unit_name
+        return self._attempts / unit_name
 
     @contextmanager
     def hold(self) -> Iterator[Callable[[], None]]:
@@ -94,7 +98,7 @@ class Workspace:
                     raise InputError(f"another run has taken over {self.prefix}")
 
             self._clear_staged()
-            for folder in (self.staged, self._parts, self.root / "attempts"):
+            for folder in (self.staged, self._parts, self._attempts):
                 folder.mkdir(parents=True, exist_ok=True)
             try:
                 yield check
@@ -102,12 +106,13 @@ class Workspace:
                 if is_held():
                     self._clear_staged()
                     # A note that outlived its attempt is how a rerun knows to take care.
-                    kept = self._parts, self.root / "attempts"
+                    kept = self._parts, self._attempts
                     if not (any(map(_names_in, kept)) or self._claimed.exists()):
                         remove_folder(self.root)
 
-    def finished(self) -> set[str]:
-        return _names_in(self._parts)
+    def begun(self) -> set[str]:
+        """The units that an earlier run stored anything for."""
+        return set(map(_unit_of, _names_in(self._parts)))
 
     def resume(self, shards: Sequence[Shard], unit_names: set[str]) -> set[str]:
         """Return the units that an earlier run finished, and delete what is not of these units."""
@@ -117,8 +122,8 @@ class Workspace:
             if now.get(path, then) != then:
                 log.warning("%s changed since the unfinished run, and is read again", path)
         publish_json(listing, now)
-        found = self.finished()
-        stale = [self.part(name) for name in found if name.partition(".")[0] not in unit_names]
+        found = _names_in(self._parts)
+        stale = [self.part(name) for name in found if _unit_of(name) not in unit_names]
         list(read_ahead(lambda path: path.unlink(missing_ok=True), stale, self.is_remote))
         return found & unit_names
 
@@ -163,7 +168,7 @@ class Workspace:
         """Keep nothing for a rerun."""
         self._claimed.unlink(missing_ok=True)
         remove_folder(self._parts)
-        remove_folder(self.root / "attempts")
+        remove_folder(self._attempts)
 
     def owns(self, path: AnyPath) -> bool:
         """Whether a path is one that `prepare` writes: for this prefix, or beside a manifest."""
@@ -193,6 +198,11 @@ class Workspace:
             for upload in self._begun_uploads(self._uploads.parent / run).values():
                 upload.abort()  # Its parts are in no listing, and are paid for until then.
         remove_folder(self.root / "staged")
+
+
+def _unit_of(file_name: str) -> str:
+    """A unit's part has its name, and the files of --dedup add a suffix."""
+    return file_name.partition(".")[0]
 
 
 def _names_in(folder: AnyPath) -> set[str]:

@@ -24,7 +24,8 @@ class Upload(NamedTuple):
 
     @classmethod
     def begin(cls, path: RemotePath) -> "Upload":
-        return cls(path, cls(path, "")._store.begin_upload(path.key))
+        store: Any = path.store
+        return cls(path, store.begin_upload(path.key))
 
     def put_part(self, number: int, offset: int, file: BinaryIO) -> None:
         self._store.put_part(self.path.key, self.id, number, file)

@@ -1,11 +1,11 @@
-"""A dataset as one HTML page, with no script and nothing to fetch. All text is escaped."""
+"""A dataset as one HTML page."""
 
 import json
-from importlib.resources import files
 from typing import Any
 
 from pipeline.dataset.manifest import Manifest
 from pipeline.dataset.trace import FATES, Trace
+from pipeline.pages import render_page
 
 _MEANINGS = {
     "rejected": "Malformed",
@@ -25,8 +25,6 @@ _MEANINGS = {
 
 
 def render_report(name: str, manifest: Manifest, trace: Trace) -> str:
-    import jinja2  # Slow to import.
-
     counts, facts = manifest.counts, trace.facts
     lost = {"rejected": counts.rejected, **counts.dropped}
     shards = {shard["path"]: number for number, shard in enumerate(manifest.inputs)}
@@ -40,12 +38,9 @@ def render_report(name: str, manifest: Manifest, trace: Trace) -> str:
         step = {"name": fate, "meaning": _MEANINGS[fate], "count": lost[fate], "left": left}
         steps.append(step | {"examples": examples})
 
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters["number"] = "{:,}".format
-    page = files(__package__).joinpath("report.html").read_text("utf-8")
-    return environment.from_string(page).render(
+    return render_page(
+        __package__,
+        {"number": "{:,}".format},
         name=name,
         manifest=manifest,
         counts=counts,

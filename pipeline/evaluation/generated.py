@@ -86,7 +86,7 @@ def _cleaning(model: str, tasks: set[Task]) -> dict[str, Any] | None:
     except (KeyError, TypeError, ValueError) as error:
         log.warning("%s is damaged, so the model's data counts as unknown (%r)", path, error)
         return None
-    return {"tasks": sum(task.fingerprint[:12] in known for task in tasks), "base": base}
+    return {"tasks": sum(task.short_fingerprint in known for task in tasks), "base": base}
 
 
 def _options(settings: EvaluateSettings, tasks: TaskSet) -> Options:

@@ -53,6 +53,11 @@ class Task:
         judge = self.reference if self.tests is None else [self.head, self.tests]
         return fingerprint([self.prompt, judge])
 
+    @property
+    def short_fingerprint(self) -> str:
+        """How a dataset and its models list the tasks that they were cleaned of."""
+        return self.fingerprint[:12]
+
 
 @dataclass(frozen=True)
 class TaskSet:

@@ -1,14 +1,12 @@
-"""A run as one HTML page, with no script and nothing to fetch. The template escapes all text."""
+"""A run as one HTML page."""
 
 import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import Any
 
-import jinja2
-
+from pipeline.pages import render_page
 from pipeline.records.tasks import task_key
 from pipeline.scoring.estimates import interval, pass_at_k, pooled
 
@@ -55,14 +53,9 @@ def render_report(
     most = max(1, _MOST_SAMPLES // len(shown))
     tasks = [_task(own, fields, most) | {"prompt": prompts.get(key, "")} for key, own in shown]
 
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters["clip"] = _clip
-    template = environment.from_string(
-        files(__package__).joinpath("report.html").read_text("utf-8")
-    )
-    return template.render(
+    return render_page(
+        __package__,
+        {"clip": _clip},
         summary=summary,
         record=json.dumps(summary, indent=2),
         scope=scope(summary),

@@ -6,6 +6,7 @@ from functools import cache
 
 from pipeline.corpus.formatting.limits import STRINGS_AND_COMMENTS
 from pipeline.corpus.languages import PYTHON
+from pipeline.corpus.parts import count
 
 REDACTED, EMAIL = "REDACTED", "user@example.com"
 PROSE = "text"  # The language of what is not code.
@@ -53,7 +54,7 @@ def redact(text: str, language: str | None, counts: dict[str, int]) -> str:
         if start >= done:
             pieces += [text[done:start], EMAIL if kind == "email" else REDACTED]
             if kind:
-                counts[kind] = counts.get(kind, 0) + 1
+                count(counts, kind)
         done = max(done, end)
     return "".join([*pieces, text[done:]])
 

@@ -32,7 +32,7 @@ class Steps:
         sets = [load_tasks(name) for name in settings.decontaminate]
         needles, cleaned_of = Needles.of(sets), []
         for tasks in sets:
-            found = [task.fingerprint[:12] for task in tasks.tasks if telling_texts(task)]
+            found = [task.short_fingerprint for task in tasks.tasks if telling_texts(task)]
             if short := len(tasks.tasks) - len(found):
                 log.warning("%d tasks of %s are too short to be looked for", short, tasks.name)
             cleaned_of.append(CleanedOf(name=tasks.name, tasks=found))
