@@ -22,10 +22,27 @@ _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 MakeLinear = Callable[[Tensor, Tensor | None], Function]  # From [outputs, inputs], and a bias.
 
 
+def shape_fault(config: Any) -> str:
+    """What makes a model that transformers builds fail in its first forward pass, if anything."""
+    if config.num_hidden_layers < 1:
+        return "it has no layers"
+    if config.model_type == "codegen":
+        if config.n_head % _CODEGEN_SHARDS:
+            return f"n_head is {config.n_head}, and must be a multiple of {_CODEGEN_SHARDS}"
+        size = config.n_embd // config.n_head
+        if config.rotary_dim not in range(2, size + 1, 2):
+            return f"rotary_dim is {config.rotary_dim}, and must be even and from 2 to {size}"
+    if config.model_type == "llama" and config.num_attention_heads % config.num_key_value_heads:
+        return "num_attention_heads is not a multiple of num_key_value_heads"
+    return ""
+
+
 def take_weights(model: Any, linear: MakeLinear) -> Weights:
     """This empties `model` layer by layer, so that the weights are never in memory twice."""
+    if hasattr(model, "peft_config"):  # Its layers would give their weights without the adapter.
+        raise InputError("a PEFT adapter is not supported: merge it into the model's weights")
     for module in model.modules() if model.device.type == "cpu" else ():
-        if type(module).__name__.endswith("Norm"):  # See `Weights.dtype`.
+        if type(module).__name__.endswith(("Norm", "PReLU")):  # See `Weights.dtype`.
             module.float()
     with torch.no_grad():
         return _CONVERTERS[model.config.model_type](model.requires_grad_(False), linear)
@@ -34,7 +51,7 @@ def take_weights(model: Any, linear: MakeLinear) -> Weights:
 def _codegen(model: Any, linear: MakeLinear) -> Weights:
     config, body = model.config, model.transformer
     heads, size = config.n_head, config.n_embd // config.n_head
-    rotated = config.rotary_dim or size
+    rotated = config.rotary_dim
     # CodeGen rotates neighbouring elements. One reordering of both queries and keys leaves their
     # products as they are, and makes that Llama's rotation of two halves.
     order = [*range(0, rotated, 2), *range(1, rotated, 2), *range(rotated, size)]

@@ -1,5 +1,6 @@
 """Plain forward passes through transformers' own model, for metrics that generate nothing."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,15 +8,19 @@ import transformers
 from torch import Tensor
 from torch.nn import functional
 
-from pipeline.engine.loading import load_model
+from pipeline.engine.loading import load_model, placing
+from pipeline.engine.logprobs import NOT_FINITE
 from pipeline.engine.settings import EngineSettings
+from pipeline.errors import InputError
 
 _LOGIT_ROWS = 256
 
 
 class NextTokens:
     def __init__(self, settings: EngineSettings) -> None:
-        self._model = load_model(settings, transformers.AutoModelForCausalLM).to(settings.device)
+        model = load_model(settings, transformers.AutoModelForCausalLM)
+        with placing(settings):
+            self._model = model.to(settings.device)
 
     @torch.inference_mode()
     def __call__(self, ids: Sequence[int]) -> tuple[list[int], float]:
@@ -31,19 +36,23 @@ class NextTokens:
             logits = self._model.get_output_embeddings()(some).float()
             guesses += logits.argmax(1).tolist()
             loss += functional.cross_entropy(logits, targets, reduction="sum").item()
+        if not math.isfinite(loss):
+            raise InputError(NOT_FINITE)
         return guesses, loss
 
 
 class Classifier:
     def __init__(self, settings: EngineSettings, pad_id: int) -> None:
-        kind = transformers.AutoModelForSequenceClassification
-        self._model = load_model(settings, kind).to(settings.device)
+        model = load_model(settings, transformers.AutoModelForSequenceClassification)
+        with placing(settings):
+            self._model = model.to(settings.device)
         self._model.config.pad_token_id = pad_id  # How the model finds the end of a text.
 
     @torch.inference_mode()
     def __call__(self, ids: Tensor, mask: Tensor) -> list[int]:
         end = int(mask.sum(1).max())
         ids, mask = (each[:, :end].to(self._model.device) for each in (ids, mask))
-        return list(
-            self._model(ids, attention_mask=mask, use_cache=False).logits.argmax(1).tolist()
-        )
+        logits = self._model(ids, attention_mask=mask, use_cache=False).logits
+        if not logits.isfinite().all():
+            raise InputError(NOT_FINITE)
+        return list(logits.argmax(1).tolist())

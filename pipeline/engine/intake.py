@@ -38,6 +38,7 @@ class Intake:
         self._vocabulary = vocabulary
         self._context = context
         self._start_id = start_id
+        self._longest_token = max(map(len, vocabulary.names))  # An end token's text counts here.
         self._rules: dict[WordLists, Rules] = {}  # The least recently used come first.
 
     def __call__(self, request: Request) -> Accepted:
@@ -99,7 +100,7 @@ class Intake:
     def _tokenize(self, text: bytes, context: int) -> tuple[list[int], int, bool]:
         """The ids, how many of them are a BOS, and whether they are those of the whole text."""
         # No more than this can fit, so a huge prompt costs no more to refuse than a long one.
-        most_bytes = (context + 2) * self._vocabulary.longest_piece
+        most_bytes = (context + 2) * self._longest_token
         end = text[-most_bytes:].decode(errors="ignore")
         try:
             encoding = self._tokenizer.encode(end)

@@ -1,11 +1,13 @@
 """From settings to a running engine."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 import transformers
 
-from pipeline.engine.architectures import take_weights
+from pipeline.engine.architectures import shape_fault, take_weights
 from pipeline.engine.engine import Engine
 from pipeline.engine.int8 import Int8Linear
 from pipeline.engine.intake import Intake
@@ -13,7 +15,7 @@ from pipeline.engine.linear import Linear
 from pipeline.engine.memory import free_bytes, keep_freed_memory, limit_kernel_caches
 from pipeline.engine.scheduler import Scheduler
 from pipeline.engine.settings import EngineSettings
-from pipeline.engine.transformer import Transformer, Weights
+from pipeline.engine.transformer import Transformer
 from pipeline.errors import InputError, first_line
 from pipeline.model_files import read_config
 from pipeline.tokenizer.vocabulary import Vocabulary
@@ -37,12 +39,21 @@ def load_engine(settings: EngineSettings) -> Engine:
 
 def load_model(settings: EngineSettings, kind: Any) -> Any:
     """On the CPU. `kind` is one of transformers' Auto classes, and `settings` are resolved."""
-    read_config(settings.model)
+    config = read_config(settings.model)
+    if config.get("quantization_config"):
+        raise InputError(f"model {settings.model} is quantized; give its unquantized weights")
+    if kind is transformers.AutoModelForCausalLM and not config.get("is_causal", True):
+        raise InputError(f"model {settings.model} sees later tokens, as its is_causal is false")
     transformers.logging.disable_progress_bar()
     dtype = "auto" if settings.dtype == "int8" else getattr(torch, settings.dtype)
     try:
         model, report = kind.from_pretrained(
-            settings.model, dtype=dtype, output_loading_info=True, trust_remote_code=False
+            settings.model,
+            dtype=dtype,
+            output_loading_info=True,
+            trust_remote_code=False,
+            attn_implementation=None,  # config.json may name a kernel to fetch from the hub.
+            return_dict=True,
         )
     except Exception as error:
         raise InputError(f"model {settings.model} does not load: {first_line(error)}") from None
@@ -50,7 +61,24 @@ def load_model(settings: EngineSettings, kind: Any) -> Any:
         raise InputError(
             f"model {settings.model} lacks {len(missing)} weights, such as {missing[0]}"
         )
+    if fault := shape_fault(model.config):
+        raise InputError(f"model {settings.model} cannot run: {fault}")
     return model
+
+
+@contextmanager
+def placing(settings: EngineSettings) -> Iterator[None]:
+    """For while a model's weights go to their device."""
+    if settings.device == "cuda":
+        # cuDNN's attention builds a plan for each new shape, and nearly every pass has one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            f"model {settings.model} does not fit on the GPU in {settings.dtype}: "
+            f"{first_line(error)}"
+        ) from None
 
 
 def build_engine(model: Any, tokenizer: Any, settings: EngineSettings) -> Engine:
@@ -73,14 +101,17 @@ def build_engine(model: Any, tokenizer: Any, settings: EngineSettings) -> Engine
     intake = Intake(backend, vocabulary, context, start_id)
 
     limit_kernel_caches()
-    weights = take_weights(
-        model.to(settings.device), Int8Linear if settings.dtype == "int8" else Linear
-    )
+    with placing(settings):
+        weights = take_weights(
+            model.to(settings.device), Int8Linear if settings.dtype == "int8" else Linear
+        )
     if settings.device == "cpu":
         keep_freed_memory()
     max_batch = settings.max_batch or 1
     # The widest beam search runs alone if the batch is narrower than it.
-    slots = min(_slots_that_fit(weights, settings), max(max_batch, 64) * context)
+    slots = int(min(_cache_bytes(settings) / weights.slot_bytes, max(max_batch, 64) * context))
+    if not slots:
+        raise InputError("the KV cache has no room for one token; raise --cache-gb")
     try:
         transformer = Transformer(weights, slots)
     except (OSError, OverflowError, RuntimeError) as error:
@@ -90,8 +121,7 @@ def build_engine(model: Any, tokenizer: Any, settings: EngineSettings) -> Engine
     return Engine(intake, Scheduler(transformer, max_batch, _PREFILL_TOKENS[settings.device]))
 
 
-def _slots_that_fit(weights: Weights, settings: EngineSettings) -> int:
+def _cache_bytes(settings: EngineSettings) -> float:
     if settings.cache_gb:
-        return int(settings.cache_gb * 1e9 / weights.slot_bytes)
-    share = _CACHE_SHARE_OF_FREE_MEMORY[settings.device]
-    return int(free_bytes(settings.device) * share / weights.slot_bytes)
+        return settings.cache_gb * 1e9
+    return free_bytes(settings.device) * _CACHE_SHARE_OF_FREE_MEMORY[settings.device]

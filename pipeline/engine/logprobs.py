@@ -10,6 +10,9 @@ from pipeline.engine.hypothesis import Hypothesis
 from pipeline.engine.request import TokenLogprob
 from pipeline.tokenizer.vocabulary import Vocabulary
 
+NOT_FINITE = "the model gave logits that are not finite; try --dtype float32"
+_IMPOSSIBLE = -9999.0  # In place of -inf, which JSON cannot hold. OpenAI writes the same.
+
 
 def describe_tokens(
     logits: Tensor, tokens: Sequence[int], alternatives: Sequence[int], vocabulary: Vocabulary
@@ -17,8 +20,9 @@ def describe_tokens(
     """Row i of `logits` is what the model gave for `tokens[i]`."""
     logprobs = logits.log_softmax(-1)
     ids = torch.tensor(tokens, dtype=torch.long, device=logits.device)
-    chosen = logprobs.gather(1, ids[:, None]).squeeze(1).tolist()
+    chosen = logprobs.gather(1, ids[:, None]).squeeze(1).nan_to_num_(neginf=_IMPOSSIBLE).tolist()
     top = logprobs.topk(min(max(alternatives, default=0), vocabulary.size))
+    top.values.nan_to_num_(neginf=_IMPOSSIBLE)
     names = vocabulary.names
     return [
         TokenLogprob(

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pipeline.engine.beams import BeamSearch, advance_beams
 from pipeline.engine.job import Job, settle
+from pipeline.engine.logprobs import NOT_FINITE
 from pipeline.engine.model import Chunk, Model, Slots
 from pipeline.engine.request import Load
 from pipeline.engine.sampling import Sampler, advance_samplers
@@ -207,5 +208,4 @@ def _fail_unsound(owners: list[Job], sizes: list[int], logits: Tensor) -> None:
     sound = torch.isfinite(logits.amax(-1)).tolist()
     for owner, row_is_sound in zip(np.repeat(np.arange(len(owners)), sizes), sound, strict=True):
         if not row_is_sound:
-            error = InputError("the model gave logits that are not finite; try --dtype float32")
-            settle(owners[owner].future, error)
+            settle(owners[owner].future, InputError(NOT_FINITE))

@@ -2,11 +2,13 @@ import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from pipeline.api.access import Access, digest
 from pipeline.api.app import MAX_BODY_BYTES
-from tests.engine.fakes import Bench, slow_and_endless
+from pipeline.engine.engine import Engine
+from tests.engine.fakes import ROWS, Bench, slow_and_endless
 from tests.references import endpoint_faults
 from tests.waiting import wait_until
 
@@ -28,6 +30,15 @@ def test_a_completion_has_openais_shape(client, tokenizer):
         5,
         True,
     )
+
+
+def test_an_impossible_token_has_a_log_probability_that_json_can_hold(serve, tokenizer):
+    bench = Bench(tokenizer, lambda tokens: np.where(np.arange(ROWS) == 7, 0, -np.inf))
+    body = {"prompt": [5, 6], "max_tokens": 1, "logprobs": 2, "echo": True}
+    with Engine(bench.intake, bench.scheduler) as engine:
+        [choice] = serve(engine).post("/v1/completions", json=body).json()["choices"]
+    assert choice["logprobs"]["token_logprobs"] == [None, -9999, 0]
+    assert list(choice["logprobs"]["top_logprobs"][-1].values()) == [0, -9999]
 
 
 def test_the_root_route_answers_with_a_json_string(client):

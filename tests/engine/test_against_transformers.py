@@ -1,17 +1,14 @@
 import copy
-import json
-import shutil
 
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
 
 from pipeline.engine import attention, linear
-from pipeline.engine.loading import build_engine, load_engine
+from pipeline.engine.loading import build_engine
 from pipeline.engine.request import Options, Request
 from pipeline.engine.settings import EngineSettings
-from pipeline.errors import InputError
+from pipeline.engine.transformer import Weights
 from tests.small_models import small_model
 
 ARCHITECTURES = ["codegen", "gpt2", "llama"]
@@ -142,6 +139,8 @@ def test_log_probabilities_are_equal(pair, prompts):
     ("arch", "changes"),
     [
         ("codegen", {"rotary_dim": 16, "n_head": 4, "activation_function": "relu"}),
+        ("codegen", {"tie_word_embeddings": True}),
+        ("gpt2", {"scale_attn_weights": False, "tie_word_embeddings": False}),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "n_inner": 48}),
         ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 32}),
         ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 1e4}}),
@@ -188,6 +187,24 @@ def test_other_types_and_devices_stay_close(hf_tokenizer, prompts, arch, device,
         assert "def" in beside.result().samples[0].text
 
 
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_activations_and_cache_in_half_precision_as_on_a_gpu_stay_close(
+    hf_tokenizer, prompts, monkeypatch, arch
+):
+    monkeypatch.setattr(Weights, "dtype", torch.float16)
+    monkeypatch.setattr(torch.nn.Module, "float", lambda module: module)
+    monkeypatch.setattr(linear, "can_pack", lambda dtype: False)
+    pair = Pair(small_model(arch), hf_tokenizer, dtype="float16")
+    with pair.engine:
+        assert pair.sharing_error(prompts[2]) < 0.2
+
+
+def test_an_activation_with_weights_runs_in_lower_precision(hf_tokenizer):
+    pair = Pair(small_model("gpt2", activation_function="prelu"), hf_tokenizer, dtype="float16")
+    with pair.engine:
+        assert pair.logprob_error("def f(") < 0.2
+
+
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
 def test_real_models_write_the_same_text(from_hub, name):
     model = transformers.AutoModelForCausalLM.from_pretrained(from_hub(name), dtype=torch.float32)
@@ -200,50 +217,3 @@ def test_real_models_write_the_same_text(from_hub, name):
         assert sample.tokens == pair.generate(prompt, 20, num_beams=beams)
         ids = pair.tokenizer(prompt).input_ids + list(sample.tokens)
         assert prompt + sample.text == pair.tokenizer.backend_tokenizer.decode(ids)
-
-
-def test_code_in_a_models_folder_is_not_run(model_dirs, tmp_path):
-    folder = shutil.copytree(model_dirs["codegen"], tmp_path / "model")
-    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    classes = {
-        "AutoConfig": "own.A",
-        "AutoModelForCausalLM": "own.B",
-        "AutoTokenizer": [None, "own.C"],
-    }
-    for path in (folder / "config.json", folder / "tokenizer_config.json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"auto_map": classes}))
-    with load_engine(EngineSettings(model=str(folder))) as engine:
-        assert engine.submit(Request("x", Options(max_tokens=1))).result().samples[0].tokens
-    assert not (tmp_path / "ran").exists()
-
-
-def damage_weights(folder):
-    (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:-99])
-
-
-def drop_a_weight(folder):
-    weights = load_file(folder / "model.safetensors")
-    del weights["transformer.h.1.mlp.fc_in.weight"]
-    save_file(weights, folder / "fewer", {"format": "pt"})
-    (folder / "fewer").replace(folder / "model.safetensors")
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda folder: (folder / "config.json").unlink(), "no config.json"),
-        (lambda folder: (folder / "config.json").write_text("{"), "not a JSON object"),
-        (
-            lambda folder: (folder / "config.json").write_text(json.dumps({"model_type": "t5"})),
-            "its architecture is t5; supported: codegen, gpt2, llama",
-        ),
-        (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "tokenizer"),
-        (damage_weights, "does not load"),
-        (drop_a_weight, "lacks 1 weights, such as transformer.h.1.mlp.fc_in.weight"),
-    ],
-)
-def test_a_folder_that_is_not_a_whole_model_is_refused(model_dirs, tmp_path, damage, message):
-    folder = shutil.copytree(model_dirs["codegen"], tmp_path / "model")
-    damage(folder)
-    with pytest.raises(InputError, match=message):
-        load_engine(EngineSettings(model=str(folder)))

@@ -2,6 +2,7 @@ import random
 
 import numpy as np
 import pytest
+from tokenizers import Tokenizer, decoders, models
 
 from pipeline.engine.engine import Engine
 from pipeline.engine.request import Options, Request
@@ -170,6 +171,14 @@ def test_a_prompt_with_no_room_is_refused_with_the_numbers_or_cut_on_request(tok
     bench.model.steps.clear()
     assert bench.run(prompt * 100_000, max_tokens=9, truncate_prompt=True).truncated
     assert list(bench.model.steps[0][0].tokens) == tokenizer.encode(prompt).ids[-41:]
+
+
+def test_a_prompt_of_end_tokens_fits_though_they_are_longer_than_any_other():
+    tokenizer = Tokenizer(models.BPE({"<|endoftext|>": 0, "a": 1}, []))
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.add_special_tokens(["<|endoftext|>"])
+    result = Bench(tokenizer, context=50).run("a<|endoftext|>" * 20, max_tokens=1)
+    assert (result.prompt_tokens, result.truncated) == (40, False)
 
 
 def test_a_request_larger_than_the_cache_is_refused(tokenizer):

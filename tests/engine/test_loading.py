@@ -1,0 +1,145 @@
+import json
+import shutil
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from pipeline.engine.forward import Classifier, NextTokens
+from pipeline.engine.loading import build_engine, load_engine, placing
+from pipeline.engine.request import Options, Request
+from pipeline.engine.settings import EngineSettings
+from pipeline.errors import InputError
+from tests.small_models import small_model
+
+
+def test_code_in_a_models_folder_is_not_run(model_dirs, tmp_path):
+    folder = shutil.copytree(model_dirs["codegen"], tmp_path / "model")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    classes = {
+        "AutoConfig": "own.A",
+        "AutoModelForCausalLM": "own.B",
+        "AutoTokenizer": [None, "own.C"],
+    }
+    for path in (folder / "config.json", folder / "tokenizer_config.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"auto_map": classes}))
+    with load_engine(EngineSettings(model=str(folder))) as engine:
+        assert engine.submit(Request("x", Options(max_tokens=1))).result().samples[0].tokens
+    assert not (tmp_path / "ran").exists()
+
+
+def damage_weights(folder):
+    (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:-99])
+
+
+def drop_a_weight(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["transformer.h.1.mlp.fc_in.weight"]
+    save_file(weights, folder / "fewer", {"format": "pt"})
+    (folder / "fewer").replace(folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "config.json").unlink(), "no config.json"),
+        (lambda folder: (folder / "config.json").write_text("{"), "not a JSON object"),
+        (
+            lambda folder: (folder / "config.json").write_text(json.dumps({"model_type": "t5"})),
+            "its architecture is t5; supported: codegen, gpt2, llama",
+        ),
+        (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "tokenizer"),
+        (damage_weights, "does not load"),
+        (drop_a_weight, "lacks 1 weights, such as transformer.h.1.mlp.fc_in.weight"),
+    ],
+)
+def test_a_folder_that_is_not_a_whole_model_is_refused(model_dirs, tmp_path, damage, message):
+    folder = shutil.copytree(model_dirs["codegen"], tmp_path / "model")
+    damage(folder)
+    with pytest.raises(InputError, match=message):
+        load_engine(EngineSettings(model=str(folder)))
+
+
+def on_cpu(folder, **fields):
+    return EngineSettings(model=str(folder), **fields).resolved(gpu=False)
+
+
+def with_config(source, tmp_path, **changes):
+    folder = shutil.copytree(source, tmp_path / "model")
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    return on_cpu(folder)
+
+
+@pytest.mark.parametrize("load", [load_engine, NextTokens])
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"is_causal": False}, "is_causal is false"),
+        ({"quantization_config": {"quant_method": "fp8"}}, "is quantized"),
+        ({"rotary_dim": 7}, "rotary_dim is 7, and must be even"),
+        ({"rotary_dim": 64}, "from 2 to 16"),
+        ({"n_head": 2}, "a multiple of 4"),
+        ({"n_layer": 0}, "no layers"),
+    ],
+)
+def test_a_config_that_cannot_be_honoured_is_refused(model_dirs, tmp_path, load, changes, message):
+    with pytest.raises(InputError, match=message):
+        load(with_config(model_dirs["codegen"], tmp_path, **changes))
+
+
+def test_heads_that_cannot_share_their_keys_evenly_are_refused(tmp_path):
+    small_model("llama", num_key_value_heads=4).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="not a multiple of num_key_value_heads"):
+        load_engine(on_cpu(tmp_path))
+
+
+def test_a_config_chooses_neither_the_attention_kernel_nor_the_kind_of_output(model_dirs, tmp_path):
+    changes = {"attn_implementation": "absent", "return_dict": False}
+    changed = NextTokens(with_config(model_dirs["llama"], tmp_path, **changes))
+    assert changed([5, 6, 7]) == NextTokens(on_cpu(model_dirs["llama"]))([5, 6, 7])
+
+
+def test_an_adapter_is_refused_and_not_dropped(tokenizer_dir):
+    model, tokenizer = (
+        small_model("gpt2"),
+        transformers.AutoTokenizer.from_pretrained(tokenizer_dir),
+    )
+    model.peft_config = {"default": None}
+    with pytest.raises(InputError, match="merge it"):
+        build_engine(model, tokenizer, EngineSettings(device="cpu"))
+
+
+def test_a_cache_may_be_given_any_size_that_holds_a_token(model_dirs):
+    with pytest.raises(InputError, match="raise --cache-gb"):
+        load_engine(on_cpu(model_dirs["llama"], cache_gb=1e-9))
+    with load_engine(on_cpu(model_dirs["llama"], cache_gb=1e300, max_batch=1)) as engine:
+        assert engine.load.cache_size == 64 * 2048
+
+
+def test_a_gpu_goes_without_cudnns_attention_and_says_when_it_is_full():
+    try:
+        with (
+            pytest.raises(InputError, match="does not fit on the GPU in float16: no memory"),
+            placing(EngineSettings().resolved(gpu=True)),
+        ):
+            raise torch.OutOfMemoryError("no memory")
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(True)
+
+
+def test_logits_that_overflow_give_an_error_and_not_a_score(tmp_path):
+    model = small_model("gpt2")
+    with torch.no_grad():
+        model.transformer.ln_f.weight.fill_(1e6)
+    model.save_pretrained(tmp_path)
+    weights = load_file(tmp_path / "model.safetensors") | {"score.weight": torch.ones(2, 128)}
+    save_file(weights, tmp_path / "more", {"format": "pt"})
+    (tmp_path / "more").replace(tmp_path / "model.safetensors")
+    settings, ids = on_cpu(tmp_path, dtype="float16"), torch.tensor([[5, 6]])
+    with pytest.raises(InputError, match="not finite"):
+        NextTokens(settings)([5, 6])
+    with pytest.raises(InputError, match="not finite"):
+        Classifier(settings, 0)(ids, torch.ones_like(ids))
