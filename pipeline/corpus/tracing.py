@@ -73,8 +73,6 @@ def write_trace(
         ledgers = read_ahead(Part.ledger, parts, workspace.is_remote)
         for unit, part, ledger in zip(units, parts, ledgers, strict=True):
             lines = _lines(unit, ledger, places, rows)
-            for split, section in enumerate(part.sections):
-                lines["tokens"][lines["split"] == split] = section.records().total
             trace.add(lines)
             lengths.update(_powers(lines["tokens"][lines["fate"] == _KEPT]))
             for fate, example in _examples(unit, part, lines, places, examples):
@@ -92,7 +90,7 @@ class _Queue:
     """Placements, which a layout gives in runs of its own size."""
 
     def __init__(self, runs: Iterator[Ints]) -> None:
-        self._runs, self._held = runs, np.empty((0, 3), np.int64)
+        self._runs, self._held = runs, np.empty((0, 4), np.int64)
 
     def take(self, count: int) -> Ints:
         runs, size = [self._held], len(self._held)
@@ -116,7 +114,7 @@ def _lines(
     lines["split"] = np.where(fate == _KEPT, cause, -1)
     for split, queue in rows.items():
         mine = np.flatnonzero(lines["split"] == split)
-        first, count, last = queue.take(len(mine)).T
+        lines["tokens"][mine], first, count, last = queue.take(len(mine)).T
         lines["fate"][mine[count < 0]] = _OVERLONG
         lines["rows"][mine] = count
         lines["first_row"][mine], lines["last_row"][mine] = np.where(count > 0, [first, last], -1)

@@ -70,7 +70,7 @@ class SliceWriter:
         }
         offsets = {key: at * np.dtype(layout.dtype).itemsize for key, at in first.items()}
         row_lengths = []
-        for rows in layout.render(*piece.load()):
+        for rows in layout.render(piece):
             for key, column in zip(layout.keys, rows.columns, strict=True):
                 files[f"{stems[key]}.bin"].write(offsets[key], column.data)
                 offsets[key] += column.nbytes

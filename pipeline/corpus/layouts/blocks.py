@@ -4,15 +4,13 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.corpus.layouts import plan as planning
 from pipeline.corpus.layouts.per_record import fill_rows
 from pipeline.corpus.layouts.plan import Ints, Plan, Rows, Slice, Source, starts
-from pipeline.corpus.parts import Records, Section, with_records
+from pipeline.corpus.parts import Section, with_records
 
 CUT_BEFORE, CUT_AFTER = 1, 2
 
@@ -25,7 +23,7 @@ class _OfOneStream:
             at = before + starts(records.total)
             first = np.searchsorted(row_ends, at[:-1], "right")
             last = np.minimum(np.searchsorted(row_ends, at[1:] - 1, "right"), plan.rows - 1)
-            yield np.stack([first, last - first + 1, last], axis=1)
+            yield np.stack([records.total, first, last - first + 1, last], axis=1)
             before += section.token_count
 
 
@@ -49,7 +47,8 @@ class Blocks(_OfOneStream):
             stream.add_slice(plan, lengths, self.width)
         return plan
 
-    def render(self, tokens: NDArray[Any], records: Records) -> Iterator[Rows]:
+    def render(self, piece: Slice) -> Iterator[Rows]:
+        tokens, records = piece.load()
         yield Rows(records.code, (tokens.astype(self.dtype),))
 
 
@@ -85,7 +84,8 @@ class EvalBlocks(_OfOneStream):
             stream.add_slice(plan, np.array(lengths), self.width)
         return plan
 
-    def render(self, tokens: NDArray[Any], records: Records) -> Iterator[Rows]:
+    def render(self, piece: Slice) -> Iterator[Rows]:
+        tokens, records = piece.load()
         first = starts(records.code)[:-1]
         for _, ids, mask in fill_rows(tokens, first, records.code, self.width, self.pad_id):
             yield Rows(np.full(len(ids), self.width), (ids, mask))

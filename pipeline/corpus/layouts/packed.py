@@ -1,14 +1,14 @@
 """Best-fit-decreasing packing. A record that fits a row is never cut.
 
-Records are packed in windows, which close after a fixed number of records or tokens. So memory is
-bounded, and the rows do not depend on how the input was cut into units.
+Records are packed in windows, which close after a fixed number of records or tokens. So a window
+fits in memory, and the rows do not depend on how the input was cut into units. The plan keeps each
+piece's row, in two bytes as a rule.
 """
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,8 +35,10 @@ class Packed:
         plan = Plan()
         for sources, records in _windows(sections):
             _, size, context = self._pieces(records)
-            if rows := len(best_fit(size.tolist(), self.width)):
-                plan.slices.append(Slice(sources, plan.rows, plan.elements))
+            homes = best_fit(size.tolist(), self.width)
+            if rows := max(homes, default=-1) + 1:
+                compact = np.array(homes, np.min_scalar_type(rows - 1))
+                plan.slices.append(Slice(sources, plan.rows, plan.elements, homes=compact))
             plan.count(records, self._kept(records))
             plan.rows += rows
             plan.elements += rows * self.width
@@ -46,21 +48,22 @@ class Packed:
 
     def place(self, sections: Sequence[Section], plan: Plan) -> Iterator[Ints]:
         """A record's full pieces get the next rows of their own, and its rest may go anywhere."""
-        before = 0
+        slices = iter(plan.slices)
         for _, records in _windows(sections):
-            sizes, counts = self._pieces(records)[1], self._counts(records)
-            rows = best_fit(sizes.tolist(), self.width)
-            homes = np.zeros(len(sizes) + 1, np.int64)
-            homes[list(chain(*rows))] = before + np.repeat(range(len(rows)), [*map(len, rows)])
-            at = starts(counts)
-            yield np.stack(
-                [homes[at[:-1]], np.where(counts, counts, -1), homes[at[1:] - 1]], axis=1
-            )
-            before += len(rows)
+            at = starts(counts := self._counts(records))
+            homes = np.zeros(at[-1] + 1, np.int64)
+            if at[-1]:  # A window of dropped records has no slice.
+                homes[:-1] = (window := next(slices)).homes
+                homes += window.first_row
+            rows = np.where(counts, counts, -1)
+            yield np.stack([records.total, homes[at[:-1]], rows, homes[at[1:] - 1]], axis=1)
 
-    def render(self, tokens: NDArray[Any], records: Records) -> Iterator[Rows]:
-        pieces = np.stack(self._pieces(records), axis=1).tolist()
-        rows = best_fit([size for _, size, _ in pieces], self.width)
+    def render(self, piece: Slice) -> Iterator[Rows]:
+        assert piece.homes is not None
+        tokens, records = piece.load()
+        pieces = np.stack(self._pieces(records), axis=1)
+        in_order = pieces[np.lexsort((-pieces[:, 1], piece.homes))].tolist()  # Largest first.
+        rows = [in_order[a:b] for a, b in pairwise(starts(np.bincount(piece.homes)).tolist())]
         step, counting = rows_per_render(self.width), np.arange(self.width)
         buffers = np.empty((len(self.keys), step, self.width), self.dtype)
         for first in range(0, len(rows), step):
@@ -69,7 +72,7 @@ class Packed:
             ids[:], labels[:], positions[:] = self.pad_id, IGNORED_LABEL, 0
             for row, members in enumerate(batch):
                 end = 0
-                for at, size, context in map(pieces.__getitem__, members):
+                for at, size, context in members:
                     start, end = end, end + size
                     ids[row, start:end] = tokens[at : at + size]
                     labels[row, start + context : end] = ids[row, start + context : end]
@@ -95,21 +98,21 @@ class Packed:
         return starts(records.total)[record] + offset, size, context
 
 
-def best_fit(sizes: list[int], width: int) -> list[list[int]]:
-    """Rows of indices. Largest first, each goes to the first of the fullest rows that it fits."""
-    rows: list[list[int]] = []
+def best_fit(sizes: list[int], width: int) -> list[int]:
+    """Each one's row. Largest first, each goes to the first of the fullest rows that it fits."""
+    homes, rows = [0] * len(sizes), 0
     open_rows: list[tuple[int, int]] = []  # (room, row), in order.
     for index in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
         place = bisect_left(open_rows, (sizes[index], 0))
         if place == len(open_rows):
-            room, row = width, len(rows)
-            rows.append([])
+            room, row = width, rows
+            rows += 1
         else:
             room, row = open_rows.pop(place)
-        rows[row].append(index)
+        homes[index] = row
         if room > sizes[index]:
             insort(open_rows, (room - sizes[index], row))
-    return rows
+    return homes
 
 
 def _windows(sections: Sequence[Section]) -> Iterator[tuple[tuple[Source, ...], Records]]:

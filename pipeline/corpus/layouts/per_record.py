@@ -54,7 +54,7 @@ class PerRecord(ABC):
         for _, records in with_records(sections):
             rows = self.footprint(records).rows
             at = before + starts(rows)
-            yield np.stack([at[:-1], np.where(rows, rows, -1), at[1:] - 1], axis=1)
+            yield np.stack([records.total, at[:-1], np.where(rows, rows, -1), at[1:] - 1], axis=1)
             before = int(at[-1])
 
 
@@ -72,7 +72,8 @@ class Documents(PerRecord):
         rows = (records.total <= self.longest).astype(np.int64)
         return Footprint(rows, rows * records.total, np.zeros_like(rows), rows * records.code)
 
-    def render(self, tokens: NDArray[Any], records: Records) -> Iterator[Rows]:
+    def render(self, piece: Slice) -> Iterator[Rows]:
+        tokens, records = piece.load()
         total = records.total
         kept = total <= self.longest
         column = tokens if kept.all() else tokens[np.repeat(kept, total)]
@@ -96,7 +97,8 @@ class Labelled(PerRecord):
         filled = np.minimum(records.total, self.width)
         return Footprint(rows, rows * self.width, self.width - filled, rows * filled)
 
-    def render(self, tokens: NDArray[Any], records: Records) -> Iterator[Rows]:
+    def render(self, piece: Slice) -> Iterator[Rows]:
+        tokens, records = piece.load()
         kept = self.footprint(records).rows > 0
         size = np.minimum(records.total, self.width)[kept]
         first = starts(records.total)[1:][kept] - size
@@ -124,7 +126,8 @@ class Padded(PerRecord):
         labelled = np.bincount(record, filled - context, len(rows)).astype(np.int64)
         return Footprint(rows, rows * self.width, padding, labelled)
 
-    def render(self, tokens: NDArray[Any], records: Records) -> Iterator[Rows]:
+    def render(self, piece: Slice) -> Iterator[Rows]:
+        tokens, records = piece.load()
         _, record, start, filled, context = self._windows(records)
         first = starts(records.total)[record] + start
         buffer = np.empty((rows_per_render(self.width), self.width), self.dtype)

@@ -29,8 +29,10 @@ class Slice:
     first_row: int
     first_element: int
     row_lengths: Ints | None = None  # For layouts that cut the tokens without regard to records.
+    homes: NDArray[Any] | None = None  # For `packed`: the row of each piece, within the slice.
 
     def load(self) -> tuple[NDArray[Any], Records]:
+        """The records lie back to back in the tokens."""
         tokens = [source.section.tokens(source.tokens) for source in self.sources]
         if self.row_lengths is not None:
             records = Records.of_lengths(self.row_lengths)
@@ -83,13 +85,13 @@ class Layout(Protocol):
         """The result must not depend on where one section ends and the next begins."""
 
     def place(self, sections: Sequence[Section], plan: Plan) -> Iterator[Ints]:
-        """[records, 3], a run at a time: each one's first row, number of rows, and last row.
+        """[records, 4], a run at a time: each one's tokens, first row, rows, and last row.
 
-        All but the last follow the first. A record that is dropped as overlong has -1 rows.
+        All but the last row follow the first. A record that is dropped as overlong has -1 rows.
         """
 
-    def render(self, tokens: NDArray[Any], records: Records) -> Iterator[Rows]:
-        """The rows of one slice, whose records lie back to back in `tokens`."""
+    def render(self, piece: Slice) -> Iterator[Rows]:
+        """The rows of one of the plan's slices."""
 
 
 def starts(sizes: Ints) -> Ints:
