@@ -127,11 +127,11 @@ def _cut(
 ) -> tuple[list[Unit], Pace]:
     """Text that is in the cache goes in large units, unless an earlier run began on small ones."""
     pace = PACES[settings.format]
-    units = make_units(shards, pace, recipe)
-    if begun.isdisjoint(unit.name for unit in units) and estimating.is_cached(settings, shards):
+    small = make_units(shards, pace, recipe) if begun else []
+    if begun.isdisjoint(unit.name for unit in small) and estimating.is_cached(settings, shards):
         pace = PACES["none"]
-        units = make_units(shards, pace, [recipe, "cached"])  # Record ids follow the cuts.
-    return units, pace
+        return make_units(shards, pace, [recipe, "cached"]), pace  # Record ids follow the cuts.
+    return small or make_units(shards, pace, recipe), pace
 
 
 def _one_of_each_place(shards: Sequence[Shard]) -> list[AnyPath]:

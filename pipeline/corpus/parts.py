@@ -21,7 +21,7 @@ from pydantic import BaseModel
 
 from pipeline.storage import AnyPath, read_ahead, read_range, size_of
 
-PART_VERSION = 3  # In every part's name. Raise it when the same input would give other bytes.
+PART_VERSION = 4  # In every part's name. Raise it when the same input would give other bytes.
 EXAMPLES = 3  # Of each fate, in a part and in the report.
 _RECORD_DTYPE = np.dtype(("<u4", 3))
 # The cause of a kept line is its split.

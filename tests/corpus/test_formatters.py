@@ -1,13 +1,16 @@
-"""`--format ruff` and `--cache`."""
+"""`--format ruff`, the formatters' limits, and `--cache`."""
 
 import json
+import random
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from pipeline.corpus import job as prepare_job
 from pipeline.corpus import units
-from pipeline.corpus.formatting import choice
+from pipeline.corpus.formatting import choice, limits
 from tests.corpus.interrupting import interrupt_after
 from tests.references import formatted, write_jsonl
 
@@ -22,6 +25,24 @@ def test_ruff_formats_as_its_command_does_and_is_named_in_the_manifest(prepare):
     assert prepare.summary["formatting"] == {"changed": 2, "too_nested": 1, "unparsable": 1}
     manifest = json.loads(prepare.prefix.with_name("set_manifest.json").read_text())
     assert manifest["formatter"].startswith("ruff")
+
+
+@pytest.mark.parametrize("level", ["[", '[")",', "[']',", "[ # ]\n", '["""\n}""",'])
+@pytest.mark.parametrize(("depth", "outcome"), [(200, None), (201, "too_nested")])
+def test_closing_brackets_in_strings_and_comments_hide_no_nesting(level, depth, outcome):
+    assert limits.exceeded_limit(f"x={level * depth}{']' * depth}") == outcome
+
+
+def test_the_quick_check_of_nesting_agrees_with_a_count(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BRACKET_DEPTH", 4)
+    rng = random.Random(0)
+    for _ in range(3000):
+        code = "".join(rng.choices([*"(([{)]}\"'#\n\\", '"""', "(())"], k=rng.randrange(24)))
+        depth = deepest = 0
+        for character in limits.STRINGS_AND_COMMENTS.sub("", code):
+            depth += (character in "([{") - (character in ")]}")
+            deepest = max(deepest, depth)
+        assert limits.exceeded_limit(code) == ("too_nested" if deepest > 4 else None), code
 
 
 @pytest.fixture
@@ -64,6 +85,22 @@ def test_a_job_in_the_cache_takes_large_units_and_an_unfinished_one_keeps_its_ow
     assert prepare(*job, "--output", tmp_path / "cold")["units"] == 6
     assert prepare(*job, "--output", tmp_path / "warm")["units"] == 1
     assert prepare(*job)["resumed_units"] == 2
+
+
+def test_a_job_in_the_cache_cuts_its_shards_once(prepare, monkeypatch, tmp_path):
+    job = [write_jsonl(prepare.shard, [{"code": "x=1"}]), "--cache", tmp_path / "cache"]
+    prepare(*job)
+    cuts = []
+    monkeypatch.setattr(
+        prepare_job, "make_units", lambda *given: cuts.append(given[1]) or units.make_units(*given)
+    )
+    prepare(*job, "--overwrite")
+    assert cuts == [units.PACES["none"]]
+
+
+def test_the_cache_may_be_deleted_while_it_is_filled(monkeypatch, tmp_path):
+    monkeypatch.setattr(Path, "mkdir", lambda *_, **__: None)  # As if it were gone at once.
+    assert choice.make_formatter("ruff", str(tmp_path))("x=1").text == "x = 1\n"
 
 
 def test_a_cache_that_cannot_work_is_named(prepare):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from zlib_ng import zlib_ng
 
-_VERSION = 1  # In the folder's name. Raise it when the same text would give another file.
+_VERSION = 2  # In the folder's name. Raise it when the same text would give another file.
 
 
 class Formatted(NamedTuple):
@@ -38,6 +38,8 @@ class Cache:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(_checksum(body) + body)
+        except FileNotFoundError:  # The cache is being deleted, which may happen at any time.
+            return
         except OSError as error:
             error.filename = error.filename or str(path)
             raise

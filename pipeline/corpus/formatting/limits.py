@@ -14,8 +14,9 @@ STRINGS_AND_COMMENTS = re.compile(
     | "(?:[^"\\\n]++|\\.)*+"? | '(?:[^'\\\n]++|\\.)*+'?""",
     re.VERBOSE | re.DOTALL,
 )
-_SYNTAX = b"([{,:.+-*/%&|^<>=@\n)]}"
-_ALL_ELSE = bytes(set(range(256)).difference(_SYNTAX))
+_BUT_OPERATORS = bytes(set(range(256)).difference(b"([{,:.+-*/%&|^<>=@\n"))
+_BUT_BRACKETS_AND_MARKS = bytes(set(range(256)).difference(b"([{)]}\"'#"))
+_AS_ROUND = bytes.maketrans(b"[{]}", b"(())")
 _DEPTH_CHANGE = bytes((byte in b"([{") + 255 * (byte in b")]}") for byte in range(256))  # int8
 
 
@@ -29,16 +30,33 @@ def exceeded_limit(code: str) -> str | None:
     data = code.encode()
     if len(data) >= MAX_BYTES:
         return "too_large"
-    # Finding the strings is slow next to ruff, and most code is within the limits even with them.
-    return _shape_limit(data) and _shape_limit(STRINGS_AND_COMMENTS.sub("", code).encode())
-
-
-def _shape_limit(data: bytes) -> str | None:
-    syntax = data.translate(None, _ALL_ELSE)
-    if len(syntax) <= MAX_BRACKET_DEPTH:
+    # Finding the strings is slow next to ruff, and most code is surely within the limits.
+    may_be_dense = _is_dense(data)
+    if not may_be_dense and _depth_at_most(data) <= MAX_BRACKET_DEPTH:
         return None
-    if np.frombuffer(syntax.translate(_DEPTH_CHANGE), np.int8).cumsum().max() > MAX_BRACKET_DEPTH:
+    bare = STRINGS_AND_COMMENTS.sub("", code).encode()
+    if _depth(bare) > MAX_BRACKET_DEPTH:
         return "too_nested"
-    if max(map(len, syntax.translate(None, b")]}").split(b"\n"))) > MAX_OPERATORS_PER_LINE:
-        return "too_dense"
-    return None
+    return "too_dense" if may_be_dense and _is_dense(bare) else None
+
+
+def _depth_at_most(data: bytes) -> int:
+    """A bound that holds wherever the strings and comments are.
+
+    Every bracket is taken to stay open, unless it closes before any quote or `#`. Two rounds of
+    such pairs are left out, and they add at most two levels.
+    """
+    marks = data.translate(_AS_ROUND, _BUT_BRACKETS_AND_MARKS).replace(b"()", b"")
+    return marks.count(b"(") - marks.count(b"()") + 2
+
+
+def _depth(bare: bytes) -> int:
+    changes = bare.translate(_DEPTH_CHANGE, _BUT_BRACKETS_AND_MARKS)
+    return int(np.frombuffer(changes, np.int8).cumsum().max(initial=0))
+
+
+def _is_dense(data: bytes) -> bool:
+    operators = data.translate(None, _BUT_OPERATORS)
+    if len(operators) <= MAX_OPERATORS_PER_LINE:
+        return False
+    return max(map(len, operators.split(b"\n"))) > MAX_OPERATORS_PER_LINE
