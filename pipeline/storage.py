@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from pipeline.errors import InputError
 from pipeline.stores.lease import Lease
@@ -33,14 +33,22 @@ def any_path(location: str) -> AnyPath:
 def local_path(location: str) -> Path:
     """The absolute path for a path or a file:// URI. Symbolic links stay as written."""
     if "://" in location:
-        uri = urlsplit(location)
-        if uri.scheme != "file":
+        scheme, _, rest = location.partition("://")
+        if scheme.lower() != "file":
             raise InputError(
                 f"{RemotePath.parse(location)}: this must be on a disk; only the inputs and the "
                 "output of `prepare`, and what `inspect` and `tokenizer` read, may be in a store"
             )
-        location = unquote(uri.path)
-    return Path(os.path.normpath(Path(location).expanduser().absolute()))
+        host, _, path = rest.partition("/")
+        if host not in ("", "localhost"):
+            raise InputError(f"{location}: `{host}` would be a host; write file:///ABSOLUTE/PATH")
+        location = f"/{unquote(path)}"
+    return Path(os.path.normpath(with_home(location).absolute()))
+
+
+def with_home(location: str) -> Path:
+    """As a shell reads it: `~x` is a file's name unless there is such a user."""
+    return Path(os.path.expanduser(location))  # noqa: PTH111 (A Path would raise.)
 
 
 def size_of(path: AnyPath) -> int:
@@ -149,6 +157,9 @@ def exclusive(lock: AnyPath, what: str) -> Iterator[Callable[[], bool]]:
 
 def read_json_object(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_bytes()))
-    except (TypeError, ValueError) as error:
+        value = json.loads(path.read_bytes())
+    except (RecursionError, ValueError) as error:
         raise InputError(f"{path}: not a JSON object ({error})") from None
+    if not isinstance(value, dict):
+        raise InputError(f"{path}: not a JSON object")
+    return value

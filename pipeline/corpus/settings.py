@@ -13,7 +13,7 @@ from pipeline.dataset.manifest import SPLITS
 from pipeline.lists import by_commas
 from pipeline.records.listing import Skip
 from pipeline.records.shards import Search
-from pipeline.storage import any_path
+from pipeline.storage import any_path, local_path
 from pipeline.tokenizer import rook
 
 _RECORD_FIELDS = {
@@ -153,7 +153,7 @@ class PrepareSettings(CurationSettings, InputSettings, frozen=True):
         if len(labels) == 1 and "," in labels[0]:
             labels = tuple(by_commas(labels))
         elif len(labels) == 1:
-            data = Path(labels[0]).expanduser().read_bytes()
+            data = local_path(labels[0]).read_bytes()
             lines = data.decode(json.detect_encoding(data)).splitlines()
             if not (labels := tuple(filter(None, map(str.strip, lines)))):
                 raise ValueError("the file names no class")

@@ -114,6 +114,8 @@ def _unzstd(file: BinaryIO, path: str) -> Iterator[bytes]:
         while chunk := archive.read(_CHUNK_BYTES):
             yield chunk
     except OSError as error:
+        if error.errno:  # The disk or the store failed, and not the archive.
+            raise
         if "Truncated" in str(error):
             raise CutShortError(f"{path}: the zstd archive is cut short") from None
         raise InputError(f"{path}: the zstd archive is damaged ({error})") from None

@@ -125,6 +125,8 @@ def read_parquet(
     with _open_parquet(shard.path) as file:
         names = file.schema_arrow.names
         wanted = [name for name in names if name in fields or ALL_FIELDS in fields]
+        if twice := [name for name, count in Counter(wanted).items() if count > 1]:
+            raise InputError(f"{shard.path}: it has the column {twice[0]!r} twice")
         unread = dict.fromkeys(names)  # So that a message can list every column.
         before = 0
         for group in range(file.num_row_groups):
@@ -135,7 +137,7 @@ def read_parquet(
             size = max(file.metadata.row_group(group).total_byte_size, 1)
             rows = min(max(_BATCH_BYTES * (before - number) // size, 1), _BATCH_ROWS)
             for batch in file.iter_batches(rows, [group], wanted, use_threads=False):
-                columns = {name: _values(batch[name]) for name in wanted}
+                columns = {name: _values(batch, name, shard.path) for name in wanted}
                 for row in range(batch.num_rows):
                     number += 1
                     yield number, unread | {name: values[row] for name, values in columns.items()}
@@ -156,12 +158,16 @@ def _open_parquet(path: str) -> Iterator[Any]:
         with any_path(path).open("rb") as stored:
             yield pyarrow.parquet.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False)
     except (pyarrow.ArrowException, OSError) as error:
+        if getattr(error, "errno", None) and getattr(error, "filename", None):
+            raise  # It could not be fetched, which says nothing of its bytes.
         raise InputError(f"{path}: not a readable Parquet file ({first_line(error)})") from None
 
 
-def _values(column: Any) -> list[Any]:
+def _values(batch: Any, name: str, path: str) -> list[Any]:
     try:
-        values = column.to_pylist()
+        values = batch[name].to_pylist()
     except UnicodeDecodeError:  # Bad text must cost only the rows that hold it.
-        values = column.cast("large_binary").to_pylist()
+        values = batch[name].cast("large_binary").to_pylist()
+    except OverflowError as error:
+        raise InputError(f"{path}: Python cannot hold a value of {name!r} ({error})") from None
     return [v.decode(errors="surrogateescape") if isinstance(v, bytes) else v for v in values]

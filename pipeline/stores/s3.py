@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 import boto3
 from botocore import exceptions
 from botocore.config import Config
+from urllib3.exceptions import SSLError
 
 from pipeline.errors import InputError, first_line
 from pipeline.stores.store import Entry, T, patiently
@@ -49,6 +50,9 @@ class S3Store:
             head = self._call("head_object", key) if key else None
         except FileNotFoundError:
             return None
+        if head and "ETag" not in head:
+            cause = "the answer has no ETag; is the endpoint that of an S3 server?"
+            raise OSError(errno.EIO, cause, f"{self._root}/{key}")
         return head and Entry(key, head["ContentLength"], tag=head["ETag"].strip('"'))
 
     def is_folder(self, key: str) -> bool:
@@ -60,7 +64,14 @@ class S3Store:
     def read(self, key: str, offset: int, size: int) -> bytes:
         get = partial(self._client.get_object, Bucket=self._bucket, Key=key)
         span = f"bytes={offset}-{offset + size - 1}"
-        return self._try(key, lambda: bytes(get(Range=span)["Body"].read()))
+
+        def fetch() -> bytes:
+            try:
+                return bytes(get(Range=span)["Body"].read())
+            except SSLError as error:  # botocore wraps the other ways for a body to break off.
+                raise exceptions.ResponseStreamingError(error=error) from None
+
+        return self._try(key, fetch)
 
     def put(self, key: str, file: BinaryIO) -> None:
         size = file.seek(0, os.SEEK_END)

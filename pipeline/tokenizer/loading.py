@@ -14,7 +14,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from pipeline.errors import InputError, first_line
-from pipeline.storage import AnyPath, read_json_object
+from pipeline.storage import AnyPath, read_json_object, with_home
 from pipeline.tokenizer import closed, rook
 from pipeline.tokenizer.presets import GPT2, PRESETS
 
@@ -116,7 +116,7 @@ def added_tokens(dataset: CorpusTokenizer, other: CorpusTokenizer, name: str) ->
 
 
 def _finder(name: str) -> Finder:
-    path = Path(name).expanduser()
+    path = with_home(name)
     if path.exists():
         folder = path if path.is_dir() else path.parent
         named = {} if path.is_dir() else {"tokenizer.json": path}
@@ -171,13 +171,13 @@ def _find_eod(name: str, backend: Tokenizer, find: Finder) -> str:
     for file in ("tokenizer_config.json", "special_tokens_map.json"):
         token = _read_json(find(file)).get("eos_token")
         if token := token.get("content") if isinstance(token, dict) else token:
-            candidates: tuple[str, ...] = (token,)
+            candidates: tuple[str, ...] = (str(token),)
             break
     else:
         candidates = _USUAL_EOD
     for token in candidates:
         if backend.token_to_id(token) is not None:
-            return str(token)
+            return token
     raise InputError(
         f"tokenizer {name}: no end-of-document token (looked for {', '.join(candidates)}); "
         "name one of its tokens as `eos_token` in tokenizer_config.json"

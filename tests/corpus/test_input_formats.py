@@ -149,3 +149,16 @@ def test_a_folder_of_source_files(prepare):
     counts = [prepare.summary[name] for name in ("read", "dropped", "rejected", "other_files")]
     assert counts == [6, {"empty": 1}, 1, 3]
     assert "reading its source files, not its jsonl" in prepare.messages
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "cause"),
+    [
+        ("code", pyarrow.array(["b"]), "the column 'code' twice"),
+        ("repo", pyarrow.array([2**60], pyarrow.timestamp("us")), "cannot hold a value of 'repo'"),
+    ],
+)
+def test_a_parquet_column_that_cannot_be_read_is_named(prepare, name, column, cause):
+    path = prepare.shard.with_suffix(".parquet")
+    pyarrow.parquet.write_table(pyarrow.table([["a"], column], names=["code", name]), path)
+    assert cause in prepare.fails(path)

@@ -164,3 +164,27 @@ def test_inputs_keep_the_order_of_arguments_then_paths(prepare, tmp_path):
 def test_a_missing_input_is_named(prepare, name, cause):
     path = prepare.shard.parent / name
     assert f"{path}: {cause}" in prepare.fails(path)
+
+
+def test_a_name_that_starts_with_a_tilde_need_not_be_a_home(prepare, monkeypatch):
+    monkeypatch.chdir(prepare.shard.parent)
+    write_jsonl(prepare.shard.with_name("~draft.jsonl"), [{"code": "a"}])
+    assert prepare.documents("~draft.jsonl") == ["a"]
+    assert "tokenizer ~a b: not a local path" in prepare.fails(".", "--tokenizer", "~a b")
+
+
+def test_a_file_uri_loses_no_part_of_its_path(prepare):
+    write_jsonl(prepare.shard.with_name("#1.jsonl"), [{"code": "a"}])
+    assert prepare.documents(f"file://{prepare.shard.parent}/#?.jsonl") == ["a"]
+    assert "`data` would be a host" in prepare.fails(f"file://data{prepare.shard.parent}")
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [('{"eos_token": [0]}', "looked for [0]"), ("[]", "not a JSON"), ("[" * 10**5, "not a JSON")],
+    ids=["token", "array", "deep"],
+)
+def test_a_malformed_tokenizer_config_is_named(prepare, tokenizer, tmp_path, config, cause):
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "tokenizer_config.json").write_text(config)
+    assert cause in prepare.fails(write_jsonl(prepare.shard, RECORDS), "--tokenizer", tmp_path)

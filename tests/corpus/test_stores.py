@@ -1,5 +1,6 @@
 """Inputs and outputs on a real S3 server, and on another of pyarrow's stores."""
 
+import errno
 import gzip
 import http.client
 import io
@@ -14,11 +15,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pyarrow
 import pyarrow.parquet
 import pytest
+from botocore.response import StreamingBody
+from urllib3.exceptions import SSLError
 
 from pipeline.corpus import job as prepare_job
 from pipeline.corpus import writing
 from pipeline.corpus.layouts import plan
 from pipeline.storage import any_path, exclusive
+from pipeline.stores.arrow import ArrowStore
 from tests.corpus.interrupting import interrupt_after
 
 
@@ -232,6 +236,52 @@ def test_passing_errors_change_nothing(prepare, s3, here, job, shard, monkeypatc
     assert not s3.uploads()
     monkeypatch.setattr("pipeline.stores.store.ATTEMPTS", 2)
     assert re.search(r"s3://data/\S+: Could not connect", prepare.fails(*job))
+
+
+def test_a_body_that_breaks_off_in_tls_is_asked_for_again(s3, here, monkeypatch):
+    path, faults, read = any_path(s3.put(here, b"whole")), [SSLError("bad MAC")], StreamingBody.read
+
+    def broken(body):
+        data = read(body)
+        if faults:
+            raise faults.pop()
+        return data
+
+    monkeypatch.setattr(StreamingBody, "read", broken)
+    assert (path.read_bytes(), faults) == (b"whole", [])
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.zst", "a.parquet"])
+def test_a_store_that_fails_is_not_taken_for_a_damaged_file(prepare, here, monkeypatch, name):
+    any_path(uri := f"mock:///{here}/{name}").write_bytes(
+        pyarrow.compress(random.Random(0).randbytes(1 << 19), "zstd", asbytes=True)
+    )
+    read = ArrowStore.read
+
+    def failing(store, key, offset, size):
+        if offset:
+            raise OSError(errno.EIO, "the line is down", uri)
+        return read(store, key, offset, size)
+
+    monkeypatch.setattr(ArrowStore, "read", failing)
+    assert prepare.fails(uri, *FLAGS).endswith(f"{uri}: the line is down\n")
+
+
+def test_an_endpoint_that_is_a_web_server_is_named(prepare, s3):
+    class Page(BaseHTTPRequestHandler):
+        def answer(self):
+            self.send_response_only(200)
+            self.end_headers()
+
+        do_GET = do_HEAD = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Page) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            where = f"endpoint_override=127.0.0.1:{server.server_port}&scheme=http"
+            assert "that of an S3 server?" in prepare.fails(f"s3://data/a.jsonl?{where}")
+        finally:
+            server.shutdown()
 
 
 @pytest.mark.parametrize(
