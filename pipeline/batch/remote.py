@@ -10,7 +10,7 @@ from pipeline.batch.job import Backend
 from pipeline.engine.patterns import Pattern
 from pipeline.engine.request import Options, Request, Result, Sample
 from pipeline.engine.settings import EngineSettings
-from pipeline.errors import EngineStoppedError, RequestError
+from pipeline.errors import EngineStoppedError, InputError, RequestError
 
 _IN_FLIGHT = 16
 _ATTEMPTS = 6
@@ -34,6 +34,10 @@ class _Server:
         key = os.environ.get("OPENAI_API_KEY", "").strip()
         self._headers = {b"Authorization": f"Bearer {key}".encode()} if key else {}
         self._tls = httpx.create_ssl_context()  # Slow to make, so the clients share it.
+        try:  # A client also reads the proxy variables.
+            httpx.AsyncClient(verify=self._tls, base_url=url)
+        except (ImportError, ValueError, httpx.InvalidURL) as error:
+            raise InputError(f"--endpoint {url}, or a proxy for it, is unusable: {error}") from None
 
     async def complete(self, request: Request) -> Result:
         options = request.options

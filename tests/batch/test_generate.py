@@ -126,6 +126,7 @@ def test_the_profile_takes_its_flag_from_the_row_or_the_command(generate):
         (["--top-p", 2], 2, "--top-p should be less than or equal to 1"),
         (["--replicas", "2:1"], 2, "expected MIN:MAX"),
         (["--dtype", "int4"], 2, "unknown type 'int4'"),
+        (["--endpoint", "http://127.0.0.999"], 1, "is unusable: Invalid IPv4 address"),
         (["--function"], 2, "need --profile endpoint"),
         (["--address", "127.0.0.1:1"], 1, "no Ray answers at 127.0.0.1:1"),
     ],
