@@ -18,6 +18,7 @@ from pipeline.batch.settings import GenerateSettings
 from pipeline.engine.request import Complete, Request, Result
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import EngineStoppedError, InputError, UsageError
+from pipeline.formats import SAMPLES, settings_beside
 from pipeline.progress import progress
 from pipeline.storage import exclusive, local_path
 
@@ -166,6 +167,7 @@ async def _run(
 
 
 def _open_samples(output: Path, prompts: list[Prompt], settings: GenerateSettings) -> SamplesFile:
+    SAMPLES.check_file(settings_beside(output))
     try:
         return SamplesFile(output, prompts, keep=not settings.overwrite)
     except ForeignRowError as error:

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.batch.settings import GenerateSettings
+from pipeline.engine.request import Options
 from pipeline.engine.settings import EngineSettings
+from pipeline.formats import SAMPLES, settings_beside
 from pipeline.storage import local_path, publish_json
 
 log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
 
 
 def record_settings(
@@ -23,18 +23,21 @@ def record_settings(
             "the earlier samples were made in %s, and the rest are %s", earlier, engine.dtype
         )
     record = {
-        "format_version": FORMAT_VERSION,
         "prompts": str(local_path(settings.prompts)),
         "settings": _deciding(settings),
         "engine": engine.model_dump(),
     }
-    publish_json(_path(output), record)
+    publish_json(settings_beside(output), SAMPLES.stamped(record))
 
 
 def changed_setting(output: Path, settings: GenerateSettings) -> str | None:
     """One way in which the run that wrote `output` differs from this one."""
-    then, now = _stored(output, "settings"), _deciding(settings)
-    for name in [*now, *then] if then else ():
+    if not (stored := _stored(output, "settings")):
+        return None
+    now = _deciding(settings)
+    # A request field that is newer than the file was at its default. The profile has its own.
+    then = ({} if stored.get("profile") else Options().model_dump(mode="json")) | stored
+    for name in [*now, *stored]:
         if then.get(name) != now.get(name):
             return f"it was made with {name} {then.get(name)!r}, not {now.get(name)!r}"
     return None
@@ -54,10 +57,6 @@ def _deciding(settings: GenerateSettings) -> dict[str, Any]:
 
 def _stored(output: Path, section: str) -> dict[str, Any]:
     try:
-        return dict(json.loads(_path(output).read_bytes())[section])
+        return dict(json.loads(settings_beside(output).read_bytes())[section])
     except (FileNotFoundError, KeyError, TypeError, ValueError):
         return {}
-
-
-def _path(output: Path) -> Path:
-    return output.with_name(f"{output.name}.settings.json")

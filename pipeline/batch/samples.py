@@ -1,7 +1,8 @@
 """The samples file, which is also the record of what is done.
 
 A prompt's rows are appended together, and each carries the prompt's key. So a rerun needs nothing
-else to find the finished prompts, or to see that the file belongs to another run.
+else to find the finished prompts, or to see that the file belongs to another run. Each also
+carries the format's version, as the file is often copied alone.
 """
 
 import json
@@ -13,6 +14,7 @@ from typing import Any
 from pipeline.api.completions import logprobs_object
 from pipeline.batch.prompts import Prompt
 from pipeline.engine.request import Result
+from pipeline.formats import SAMPLES
 from pipeline.records.parsing import MalformedError, is_blank, parse_record
 from pipeline.storage import publishing
 
@@ -32,6 +34,9 @@ class SamplesFile:
         self._end = 0
         if keep and path.exists():
             self._scan()
+        elif path.is_file():
+            with path.open("rb") as file:
+                SAMPLES.check(f"{path}:1", _parsed(file.readline()))
 
     def __contains__(self, prompt: Prompt) -> bool:
         return prompt.key in self._spans
@@ -72,6 +77,7 @@ class SamplesFile:
                 if is_blank(line):
                     continue
                 row, cut_off = _parsed(line), not line.endswith(b"\n")
+                SAMPLES.check(f"{self._path}:{number}", row)
                 if cut_off and not row and _ROW_START.startswith(line[: len(_ROW_START)]):
                     return
                 key = key if index else str(row.get("request"))
@@ -107,4 +113,5 @@ def _rows(prompt: Prompt, result: Result) -> Iterator[dict[str, Any]]:
             "truncated": result.truncated,
             **{name: value for name, value in logprobs.items() if value is not None},
             "request": prompt.key,
+            "format_version": SAMPLES.version,
         }

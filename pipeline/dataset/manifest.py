@@ -9,9 +9,9 @@ from pydantic import BaseModel, ValidationError
 from zlib_ng import zlib_ng
 
 from pipeline.errors import InputError, explain
-from pipeline.storage import AnyPath, publish_json, size_of
+from pipeline.formats import DATASET
+from pipeline.storage import AnyPath, fingerprint, publish_json, size_of
 
-FORMAT_VERSION = 1
 SPLITS = ("train", "valid", "test")
 ROW_KEYS = ("input_ids", "attention_mask", "labels", "position_ids", "length")
 _READ_BYTES = 1 << 20
@@ -101,7 +101,9 @@ class Counts(BaseModel, frozen=True):
 
 
 class Manifest(BaseModel, frozen=True):
-    format_version: int = FORMAT_VERSION
+    """Unknown fields are passed over. A field that is added needs a default, for older datasets."""
+
+    format_version: int = DATASET.version
     settings: dict[str, Any]
     inputs: list[dict[str, Any]]
     tokenizer: TokenizerFacts
@@ -117,12 +119,7 @@ class Manifest(BaseModel, frozen=True):
         path = prefix.manifest
         try:
             fields = json.loads(path.read_bytes())
-            version = fields.get("format_version") if isinstance(fields, dict) else None
-            if isinstance(version, int) and version > FORMAT_VERSION:
-                raise InputError(
-                    f"{path}: format version {version} is newer than this codemill reads "
-                    f"({FORMAT_VERSION}); upgrade codemill"
-                )
+            DATASET.check(path, fields)
             manifest = cls.model_validate(fields)
         except FileNotFoundError:
             raise InputError(f"{prefix}: no dataset here ({path.name} is missing)") from None
@@ -133,6 +130,10 @@ class Manifest(BaseModel, frozen=True):
         if any(".." in Path(name).parts for name in manifest.files):
             raise InputError(f"{path}: the manifest names a file outside the dataset")
         return manifest
+
+    def identify(self) -> str:
+        """A name for the content, which stored runs hold, so it must never change."""
+        return fingerprint({name: [file.size, file.crc32] for name, file in self.files.items()})
 
     def pairs(self, prefix: Prefix, split: str | None) -> tuple[dict[str, str], int]:
         """A split's pairs by key, as paths with no suffix, and its rows. The default is `train`."""

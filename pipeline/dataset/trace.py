@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from pipeline.dataset.manifest import SPLITS, Prefix
 from pipeline.errors import InputError, first_line
+from pipeline.formats import DATASET
 
 FATES = (
     *("kept", "rejected", "transform", "empty", "long_line", "long_mean_line", "few_letters"),
@@ -70,7 +71,7 @@ class TraceWriter:
         with self._writer:
             if len(self._held) and error is None:
                 self._write_group()
-            stored = json.dumps({"groups": self._groups, "facts": self.facts})
+            stored = json.dumps(DATASET.stamped({"groups": self._groups, "facts": self.facts}))
             self._writer.add_key_value_metadata({_METADATA: stored})
 
     def _write_group(self) -> None:
@@ -91,9 +92,8 @@ class TraceWriter:
 
 
 class Trace:
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: Any, stored: dict[str, Any]) -> None:
         self._file = file
-        stored = json.loads(file.metadata.metadata[_METADATA.encode()])
         self._groups: list[dict[str, Any]] = stored["groups"]
         self.facts: dict[str, Any] = stored["facts"]
 
@@ -140,7 +140,10 @@ def open_trace(prefix: Prefix) -> Iterator[Trace]:
         raise InputError(f"{prefix.trace} is missing, so nothing can be traced")
     try:
         with prefix.trace.open("rb") as file:
-            yield Trace(pyarrow.parquet.ParquetFile(file))
+            table = pyarrow.parquet.ParquetFile(file)
+            stored = json.loads(table.metadata.metadata[_METADATA.encode()])
+            DATASET.check(prefix.trace, stored)
+            yield Trace(table, stored)
     except (pyarrow.ArrowException, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{prefix.trace} is damaged ({first_line(error)})") from None
 

@@ -67,10 +67,8 @@ def pass_and_score(
     )
 
     assert dataset.manifest
-    files = dataset.manifest.model_dump()["files"]
-    conditions = fingerprint(
-        [identify_model(engine.model), engine.dtype, files, split, work.context]
-    )
+    identities = [identify_model(engine.model), dataset.manifest.identify()]
+    conditions = fingerprint([identities, engine.dtype, split, work.context])
     ranges = [range(first, min(first + step, count)) for first in range(0, count, step)]
     by_key = {f"{conditions} {each.start} {each.stop}": each for each in ranges}
 

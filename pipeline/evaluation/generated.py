@@ -12,6 +12,7 @@ from pipeline.batch.settings import GenerateSettings
 from pipeline.engine.request import Options, Request
 from pipeline.errors import InputError, RequestError, UsageError
 from pipeline.evaluation.settings import EvaluateSettings
+from pipeline.formats import CLEANING
 from pipeline.model_files import CLEANING_FILE
 from pipeline.records.tasks import Task, TaskSet
 from pipeline.scoring.folder import ScoreFolder, Scores
@@ -58,18 +59,16 @@ def generate_and_score(
         own = options.model_copy(update={"stop": ends_after(prompt, options.stop)})
         return Request(prompt, own, context=settings.seq_len)
 
+    wanted = set(chosen[: settings.limit])
+    cleaning = None if settings.endpoint else _cleaning(settings.engine.model, wanted)
     prompts = [make_prompt(task.line, task.id, request(task.prompt), model) for task in chosen]
     report = run_prompts(prompts, generation, connect(generation))
     if report["failed"]:
         raise InputError("a score without those tasks would mislead, so there is none")
 
-    wanted = set(chosen[: settings.limit])
     samples = [sample for sample in read_samples(path, tasks) if sample.task in wanted]
     scores = score_samples(samples, tasks, settings, hire, folder)
-    facts: dict[str, Any] = {"engine": report["engine"], "resumed": report["resumed"]}
-    facts["decontamination"] = (
-        None if settings.endpoint else _cleaning(settings.engine.model, wanted)
-    )
+    facts = {"engine": report["engine"], "resumed": report["resumed"], "decontamination": cleaning}
     return scores, facts | describe_samples(path)
 
 
@@ -79,10 +78,9 @@ def _cleaning(model: str, tasks: set[Task]) -> dict[str, Any] | None:
         return None
     try:
         record = json.loads(path.read_bytes())
-        known, base = (
-            {task for each in record["cleaned_of"] for task in each["tasks"]},
-            record["base"],
-        )
+        CLEANING.check(path, record)
+        known = {task for each in record["cleaned_of"] for task in each["tasks"]}
+        base = record["base"]
     except (KeyError, TypeError, ValueError) as error:
         log.warning("%s is damaged, so the model's data counts as unknown (%r)", path, error)
         return None

@@ -13,11 +13,10 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from pipeline.errors import InputError, explain
+from pipeline.formats import SCORES
 from pipeline.scoring import estimates
 from pipeline.scoring.report import render_report
 from pipeline.storage import exclusive, publish_json, publishing
-
-FORMAT_VERSION = 1
 
 
 class TaskScore(BaseModel, frozen=True):
@@ -61,6 +60,7 @@ class ScoreFolder:
         outputs.append(self._tasks)
         read = {Path(each).resolve() for each in inputs}
         with exclusive(self.path / ".lock", str(self.path)):
+            SCORES.check_file(self._summary)
             ours = self.is_ours()
             for path in outputs:
                 if path.exists() and (path.resolve() in read or not ours):
@@ -81,7 +81,7 @@ class ScoreFolder:
             values["perplexity"] = math.exp(values["loss"])
             intervals["perplexity"] = list(map(math.exp, intervals["loss"]))
         summary = {
-            "format_version": FORMAT_VERSION,
+            "format_version": SCORES.version,
             "output": str(self.path),
             "kind": scores.kind,
             **values,
@@ -105,15 +105,16 @@ class ScoreFolder:
         path = self._summary
         try:
             summary = dict(json.loads(path.read_bytes()))
-            if summary["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{path}: its format is newer than this codemill reads; upgrade")
+            SCORES.check(path, summary)
+            if missing := {"format_version", "kind", "tasks"}.difference(summary):
+                raise ValueError(f"it has no `{min(missing)}`")
             count, path = summary["tasks"], self._tasks
             tasks = list(map(TaskScore.model_validate_json, path.read_bytes().splitlines()))
             if len(tasks) != count:
                 raise ValueError(f"{len(tasks)} tasks, and the summary has {count}")
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"{self.path}: no scored run here ({path.name} is missing)") from None
-        except (KeyError, TypeError, ValueError) as error:
+        except (TypeError, ValueError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else error
             raise InputError(f"{path} is damaged, or is not codemill's ({cause})") from None
         return summary, tasks

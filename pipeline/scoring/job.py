@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import UsageError
+from pipeline.formats import settings_beside
 from pipeline.records.tasks import TaskSet, load_tasks
 from pipeline.scoring.folder import ScoreFolder, Scores
 from pipeline.scoring.line_completion import score_lines
@@ -70,7 +71,7 @@ def describe_samples(path: Path) -> dict[str, Any]:
     """With the record that `generate` leaves beside its samples, if it is there."""
     with path.open("rb") as file:
         facts: dict[str, Any] = {"samples_sha256": hashlib.file_digest(file, "sha256").hexdigest()}
-    record = path.with_name(f"{path.name}.settings.json")
+    record = settings_beside(path)
     try:
         facts["generation"] = dict(json.loads(record.read_bytes())) if record.exists() else None
     except (TypeError, ValueError) as error:

@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 
+_VERSION = 1  # In every line. Raise it when the same key would get another result.
+
 
 def run_with_journal(
     path: Path,
@@ -26,14 +28,15 @@ def run_with_journal(
         file.seek(0)
         for line in file:
             with suppress(TypeError, ValueError):  # A killed run may leave half a line.
-                results.update(json.loads(line))
+                version, some = json.loads(line)
+                results.update(some if version == _VERSION else {})
         todo = {key: item for key, item in items.items() if key not in results}
         if done := len(items) - len(todo):
             log.info("resuming: %d of %d %s are already done", done, len(items), stage[1])
         if todo:
             with progress(stage[0], len(todo), stage[1]) as advance:
                 for some in work(todo):
-                    file.write(b"\n" + json.dumps(some).encode())
+                    file.write(b"\n" + json.dumps([_VERSION, some]).encode())
                     file.flush()
                     results.update(some)
                     advance(len(some))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.errors import InputError
+from pipeline.formats import SAMPLES, settings_beside
 from pipeline.records.lines import read_lines
 from pipeline.records.parsing import MalformedError, text_field
 from pipeline.records.shards import Search, Shard
@@ -17,11 +18,13 @@ class Sample(NamedTuple):
 
 
 def read_samples(path: Path, tasks: TaskSet) -> list[Sample]:
+    SAMPLES.check_file(settings_beside(path))
     if not tasks.runs_code and Search().kind_of(path) == "text":
         return _read_predictions(path, tasks)
     by_key = {task_key(task.id): task for task in tasks.tasks}
     samples = []
     for line, row in read_records(path, ("task_id", "completion")):
+        SAMPLES.check(f"{path}:{line}", row)
         try:
             text_field(row, "completion")
             if (task := by_key.get(task_key(task_id := read_task_id(row)))) is None:

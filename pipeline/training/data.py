@@ -120,7 +120,7 @@ def _classes(located: Located, rows: Rows) -> list[str]:
 def _identify(located: Located) -> str:
     """By content, so that a dataset can be moved or made again. A foreign .bin is too large."""
     if located.manifest:
-        return fingerprint(located.manifest.model_dump()["files"])
+        return located.manifest.identify()
     rows = Rows(located)
     sample = rows.elements("input_ids")
     indexes = [StoredFile.of(Path(f"{stem}.idx")).crc32 for stem in located.stems.values()]

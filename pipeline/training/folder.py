@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,13 @@ from typing import Any
 import torch
 
 from pipeline.errors import InputError, first_line
+from pipeline.formats import CLEANING, TRAINING
+from pipeline.model_files import CLEANING_FILE
 from pipeline.storage import exclusive, publish_json, publishing
+from pipeline.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 _HINT = "pass --overwrite to replace it, or pick another --output"
 _MODEL_FILES = (
     *("config.json", "generation_config.json", "model*.safetensors*", "pytorch_model*.bin*"),
@@ -54,6 +56,7 @@ class RunFolder:
     @contextmanager
     def hold(self) -> Iterator[None]:
         with exclusive(self.path / ".lock", str(self.path)):
+            self._refuse_newer()
             shutil.rmtree(self.scratch, ignore_errors=True)
             for unfinished in self.path.glob(f".{self._checkpoint.name}.*.tmp"):
                 unfinished.unlink(missing_ok=True)
@@ -63,11 +66,21 @@ class RunFolder:
             finally:
                 shutil.rmtree(self.scratch, ignore_errors=True)
 
+    def _refuse_newer(self) -> None:
+        TRAINING.check_file(self._record)
+        CLEANING.check_file(self.path / CLEANING_FILE)
+        checkpoint = None
+        with suppress(Exception):  # Damage is reported if the checkpoint is needed.
+            checkpoint = self._map_checkpoint()
+        TRAINING.check(self._checkpoint, checkpoint)
+
     def begin(self, record: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
         """Take the folder for a run, or return its summary if that run has ended here already."""
         earlier = self._read_record(overwrite)
         then, now = earlier.get("recipe", {}), record["recipe"]
-        changed = [name for name in now if then.get(name) != now[name]]
+        if earlier:  # A setting that is newer than the record was at its default.
+            then = TrainSettings.model_construct(data="", output="").of_result() | then
+        changed = [name for name in now | then if then.get(name) != now.get(name)]
         has_model, has_checkpoint = (self.path / "config.json").exists(), self._checkpoint.exists()
         if overwrite and (changed or earlier.get("summary")):
             self._checkpoint.unlink(missing_ok=True)
@@ -80,7 +93,7 @@ class RunFolder:
             name = changed[0]
             raise InputError(
                 f"{self.path} holds a different run: its --{name.replace('_', '-')} is "
-                f"{then.get(name)!s:.80}, not {now[name]!s:.80}; {_HINT}"
+                f"{then.get(name)!s:.80}, not {now.get(name)!s:.80}; {_HINT}"
             )
         elif has_model or has_checkpoint:
             raise InputError(f"{self.path} holds a model already; {_HINT}")
@@ -93,16 +106,16 @@ class RunFolder:
         return checkpoint is None or len(checkpoint["history"]) <= steps
 
     def write_record(self, record: dict[str, Any]) -> None:
-        publish_json(self._record, {"format_version": FORMAT_VERSION, **record})
+        publish_json(self._record, TRAINING.stamped(record))
 
     def _read_record(self, overwrite: bool) -> dict[str, Any]:
         try:
             record = dict(json.loads(self._record.read_bytes()))
-            if record["format_version"] > FORMAT_VERSION:
-                raise ValueError(f"format version {record['format_version']} is newer than ours")
+            if not isinstance(record.get("recipe"), dict):
+                raise ValueError("it has no `recipe`")
         except FileNotFoundError:
             return {}
-        except (KeyError, TypeError, ValueError) as error:
+        except (TypeError, ValueError) as error:
             if overwrite:
                 return {}
             raise InputError(f"{self._record} cannot be read ({error}); {_HINT}") from None
@@ -111,7 +124,7 @@ class RunFolder:
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         with publishing(self._checkpoint) as file:
             try:
-                torch.save(state, file)
+                torch.save(TRAINING.stamped(state), file)
             except RuntimeError as error:  # How torch reports a full disk.
                 raise InputError(
                     f"{self._checkpoint}: cannot write ({first_line(error)})"
@@ -121,11 +134,14 @@ class RunFolder:
         if not self._checkpoint.exists():
             return None
         try:
-            return dict(torch.load(self._checkpoint, "cpu", weights_only=True, mmap=True))
+            return self._map_checkpoint()
         except Exception as error:  # A damaged file can raise nearly any kind.
             raise InputError(
                 f"{self._checkpoint} is damaged ({first_line(error)}); delete it to start again"
             ) from None
+
+    def _map_checkpoint(self) -> dict[str, Any]:
+        return dict(torch.load(self._checkpoint, "cpu", weights_only=True, mmap=True))
 
     def restart_metrics(self, history: Sequence[Metrics]) -> None:
         with publishing(self._metrics) as file:

@@ -9,6 +9,7 @@ from typing import Any
 import transformers
 
 from pipeline.errors import UsageError
+from pipeline.formats import CLEANING
 from pipeline.model_files import CLEANING_FILE, context_length, identify_model, read_config
 from pipeline.storage import fingerprint, local_path, publish_json
 from pipeline.training.curve import draw_curve
@@ -52,10 +53,8 @@ def run_job(settings: TrainSettings, launch: Launch) -> dict[str, Any]:
         result = launch(run, [data.path, folder.staged, *shared])
         history = result.pop("history")
         _stage_tokenizer(run, data)
-        cleaned_of = [each.model_dump() for each in data.cleaned_of]
-        publish_json(
-            folder.staged / CLEANING_FILE, {"base": settings.model, "cleaned_of": cleaned_of}
-        )
+        cleaning = {"base": settings.model, "cleaned_of": [c.model_dump() for c in data.cleaned_of]}
+        publish_json(folder.staged / CLEANING_FILE, CLEANING.stamped(cleaning))
         draw_curve(history, folder.staged / "loss.png")
         folder.publish_model()
         summary = _summary(run, data, history) | result
@@ -68,7 +67,8 @@ def _recipe(run: Run, data: TrainingData) -> dict[str, Any]:
     settings = run.settings
     return settings.of_result() | {
         "data": f"the dataset {data.fingerprint}",
-        "tokenizer": data.tokenizer.fingerprint,
+        # Not its own fingerprint, which follows how a release of tokenizers spells its file.
+        "tokenizer": fingerprint([data.tokenizer.eod_id, data.tokenizer.backend.get_vocab()]),
         "model": settings.model and identify_model(settings.model),
         "arch_config": settings.arch_config
         and fingerprint(json.loads(local_path(settings.arch_config).read_bytes())),

@@ -67,11 +67,9 @@ class _Worker:
             {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
         self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
-        self._stateful = {
-            "model": self._model,
-            "optimizer": self._optimizer,
-            "scaler": self._scaler,
-        }
+        # A checkpoint goes by these names, as transformers may change the parameters' order.
+        names = {parameter: name for name, parameter in self._model.named_parameters()}
+        self._names = [names[p] for group in self._optimizer.param_groups for p in group["params"]]
 
     def train(self) -> dict[str, Any]:
         run, steps, leads = self._run, self._run.settings.steps, self._rank == 0
@@ -84,22 +82,54 @@ class _Worker:
             if run.valid and (step % run.eval_every == 0 or step == steps):
                 history[-1] |= self._validate()
             if leads and (step % run.checkpoint_every == 0 or step == steps):
-                states = {name: each.state_dict() for name, each in self._stateful.items()}
-                run.folder.save_checkpoint(states | {"history": history})
+                self._save(history)
             if leads:
                 run.folder.add_metrics(history[-1])
         if leads:
-            self._model.save_pretrained(run.folder.staged)
+            self._stage_model()
         facts = {"workers": self._world, "device": self._device.type, "precision": self._precision}
         return {"history": history, "resumed_at": resumed_at, **facts}
+
+    def _stage_model(self) -> None:
+        model, staged = self._model, self._run.folder.staged
+        if not model.can_generate():
+            model.save_pretrained(staged)
+            return
+        # transformers 5.17 loads, but will not save, the likes of a temperature with no do_sample.
+        generation = model.generation_config
+        model.generation_config = transformers.GenerationConfig()
+        model.save_pretrained(staged)
+        generation.to_json_file(staged / "generation_config.json")
+
+    def _save(self, history: list[Metrics]) -> None:
+        moments = self._optimizer.state_dict()["state"]
+        self._run.folder.save_checkpoint(
+            {
+                "model": self._model.state_dict(),
+                "optimizer": {self._names[index]: each for index, each in moments.items()},
+                "scaler": self._scaler.state_dict(),
+                "history": history,
+            }
+        )
 
     def _restore(self) -> list[Metrics]:
         if not (checkpoint := self._run.folder.load_checkpoint()):
             return []
-        for name, each in self._stateful.items():
-            if checkpoint[name]:  # A scaler that is not in use has no state.
-                each.load_state_dict(checkpoint[name])
-        return list(checkpoint["history"])
+        indexes = {name: index for index, name in enumerate(self._names)}
+        try:
+            self._model.load_state_dict(checkpoint["model"])
+            moments = {indexes[name]: each for name, each in checkpoint["optimizer"].items()}
+            self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+            if checkpoint["scaler"]:  # One that is not in use has no state.
+                self._scaler.load_state_dict(checkpoint["scaler"])
+            return list(checkpoint["history"])
+        except torch.OutOfMemoryError:
+            raise
+        except (KeyError, RuntimeError) as error:
+            raise InputError(
+                f"the checkpoint in {self._run.folder.path} does not fit this run's model "
+                f"({' '.join(str(error).split())[:200]}); delete it to start again"
+            ) from None
 
     def _step(self, step: int) -> Metrics:
         run, started = self._run, time.perf_counter()

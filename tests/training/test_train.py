@@ -148,11 +148,13 @@ def test_a_fine_tune_gains_the_special_tokens_of_blocks(train, make_dataset, mod
     data = make_dataset(["x = <NUM_LIT:39> <EOL>"] * 30, *flags)
     source = shutil.copytree(model_dirs["codegen"], tmp_path / "source")
     (source / "chat_template.jinja").write_text("{{ messages }}")
+    (source / "generation_config.json").write_text('{"temperature": 0.6}')  # With no do_sample.
     train(data, "--model", source, "--steps", 2)
     tokenizer = transformers.AutoTokenizer.from_pretrained(train.output)
     model = transformers.AutoModelForCausalLM.from_pretrained(train.output)
     assert 1024 < tokenizer.convert_tokens_to_ids("<NUM_LIT:39>") < model.config.vocab_size
     assert tokenizer.convert_tokens_to_ids("</s>") in model.generation_config.eos_token_id
+    assert model.generation_config.temperature == 0.6
     assert (tokenizer.bos_token, tokenizer.chat_template) == ("<s>", "{{ messages }}")
     assert tokenizer.tokenize("x <EOL> y") == ["x", " <EOL> ", "y"]
 

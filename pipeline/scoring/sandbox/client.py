@@ -16,7 +16,6 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-import pipeline
 from pipeline.errors import InputError
 
 VERDICTS = ("passed", "failed", "syntax_error", "timeout", "memory", "crashed")
@@ -97,7 +96,7 @@ class _Helper:
         self._limits = settings.limits()
         packages = site.getsitepackages()
         packages += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-        start = _START.format(project=str(Path(pipeline.__file__).parents[1]), packages=packages)
+        start = _START.format(project=str(Path(__file__).parents[3]), packages=packages)
         environment = {"PYTHONHASHSEED": "0", "TMPDIR": tempfile.gettempdir()}
         environment |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         environment |= {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}

@@ -1,0 +1,54 @@
+"""The version of each stored format, and the check that refuses a newer one.
+
+docs/formats.md says what a version promises, and when to raise one.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import InputError
+from pipeline.storage import AnyPath
+
+
+class NewerFormatError(InputError):
+    """A later codemill wrote the file. Unlike a damaged one, no flag may replace it."""
+
+
+@dataclass(frozen=True)
+class Format:
+    version: int  # The one that is written, and the newest that is read.
+
+    def stamped(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {"format_version": self.version, **fields}
+
+    def check(self, place: object, fields: object) -> None:
+        """Raise if `fields`, read from `place`, are newer. Any other fault is for their reader."""
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        if isinstance(version, int | float) and version > self.version:
+            raise NewerFormatError(
+                f"{place}: format version {version} is newer than this codemill reads "
+                f"(up to {self.version}); upgrade codemill"
+            )
+
+    def check_file(self, path: AnyPath) -> None:
+        """The same for a JSON file, which may be missing or damaged."""
+        try:
+            fields = json.loads(path.read_bytes()) if path.is_file() else None
+        except ValueError:
+            return
+        self.check(path, fields)
+
+
+DATASET = Format(1)
+SAMPLES = Format(1)
+SCORES = Format(1)
+TRAINING = Format(1)
+CLEANING = Format(1)  # Apart from TRAINING, as it goes wherever the model is copied.
+
+
+def settings_beside(samples: Path) -> Path:
+    """`generate` writes this file, and `score` reads it."""
+    return samples.with_name(f"{samples.name}.settings.json")
