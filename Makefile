@@ -26,7 +26,8 @@ test-rest: .venv/installed-for-tests .venv/oldest/installed
 	$(ASIDE) $(BIN)/lint-imports
 	$(ASIDE) $(BIN)/pytest -m "not ray"
 	$(OLDEST) $(BIN)/python -c "import transformers as t; assert t.__version__[:5] == '5.17.'"
-	$(OLDEST) $(BIN)/pytest --disable-plugin-autoload tests/engine/test_against_transformers.py
+	$(OLDEST) $(BIN)/pytest --disable-plugin-autoload tests/engine/test_against_transformers.py \
+		tests/engine/test_loading.py
 
 # The tests of S3 skip without it.
 s3-server: | $(BIN)/python

@@ -1,20 +1,16 @@
 """Serve a model over HTTP on Ray Serve, until Ctrl-C or SIGTERM."""
 
-import json
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 from jobs.command import Summary, run_command, table
 from jobs.flags import Flags
 from pipeline.cluster.capacity import ReplicaSettings
-from pipeline.cluster.serve import KEY_VARIABLE, ServeSettings, serving, watch
+from pipeline.cluster.serve import KEY_VARIABLE, ServeSettings, read_key, serving, watch
 from pipeline.engine.settings import EngineSettings
-from pipeline.errors import UsageError
 
 
 def describe(summary: Summary) -> str:
@@ -27,16 +23,6 @@ def describe(summary: Summary) -> str:
         "API key": "required" if summary["needs_key"] else "none",
     }
     return table(rows)
-
-
-def _read_key(path: object) -> str | None:
-    if path is None:
-        return os.environ.get(KEY_VARIABLE)
-    try:
-        raw = Path(str(path)).expanduser().read_bytes()
-    except OSError as error:
-        raise UsageError(f"--api-key-file {path}: {error.strerror}") from None
-    return raw.decode(json.detect_encoding(raw), "replace").strip()
 
 
 def main(argv: Sequence[str]) -> int:
@@ -54,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
                 flags.build(EngineSettings, values),
                 flags.build(ReplicaSettings, values),
             )
-            given = values | {"api_key": _read_key(values.get("api_key_file"))}
+            given = values | {"api_key": read_key(values.get("api_key_file"))}
             settings = flags.build(ServeSettings, given, engine=engine, scaling=scaling)
             summary = stack.enter_context(serving(settings, values.get("address")))
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # In place of Ray's.

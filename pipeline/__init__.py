@@ -1,1 +1,56 @@
-"""The library under the commands. docs/architecture.md gives its layers."""
+"""codemill's Python API. The names in `__all__` are public, and all else is private.
+
+Each is imported when it is first used, so `prepare` never loads torch, nor `open_dataset` Ray.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pipeline.api.handler import EndpointHandler
+    from pipeline.cluster.serve_config import serve_app
+    from pipeline.dataset.reader import open_dataset
+    from pipeline.errors import InputError
+    from pipeline.functions import generate, prepare, score
+    from pipeline.tokenizer.rook import position_text
+    from pipeline.training.models import make_model
+    from pipeline.training.vocabularies import make_closed_tokenizer, make_tokenizer
+
+__all__ = [
+    "EndpointHandler",
+    "InputError",
+    "generate",
+    "make_closed_tokenizer",
+    "make_model",
+    "make_tokenizer",
+    "open_dataset",
+    "position_text",
+    "prepare",
+    "score",
+    "serve_app",
+]
+
+_MODULES = {
+    "EndpointHandler": "api.handler",
+    "InputError": "errors",
+    "generate": "functions",
+    "make_closed_tokenizer": "training.vocabularies",
+    "make_model": "training.models",
+    "make_tokenizer": "training.vocabularies",
+    "open_dataset": "dataset.reader",
+    "position_text": "tokenizer.rook",
+    "prepare": "functions",
+    "score": "functions",
+    "serve_app": "cluster.serve_config",
+}
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -41,4 +41,5 @@ def explain(error: ValidationError, spell: Callable[[str], str] = "`{}`".format)
 
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, to quote as the cause in one of ours."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return " ".join(lines[: 2 if lines[0].endswith(":") else 1]) if lines else type(error).__name__

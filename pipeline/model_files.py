@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError, first_line
+from pipeline.storage import with_home
 
 ARCHITECTURES = ("codegen", "gpt2", "llama")
 _MODEL_FILES = ("config.json", "tokenizer.json", "*.safetensors", "pytorch_model*.bin")
@@ -16,7 +17,7 @@ _SAMPLE_BYTES = 4096
 
 def read_config(model: str) -> dict[str, Any]:
     """The model's config.json. Raises unless it is there and of an architecture that we run."""
-    folder = Path(model).expanduser()
+    folder = with_home(model)
     path = folder / "config.json" if folder.exists() else _download_config(model)
     try:
         config = dict(json.loads(path.read_bytes()))
@@ -29,6 +30,15 @@ def read_config(model: str) -> dict[str, Any]:
             f"model {model}: its architecture is {kind}; supported: {', '.join(ARCHITECTURES)}"
         )
     return config
+
+
+def check_weights(model: str, *, predicts_tokens: bool) -> None:
+    """Refuse what transformers would load, and we would then run or train wrongly."""
+    config = read_config(model)
+    if config.get("quantization_config"):
+        raise InputError(f"model {model} is quantized; give its unquantized weights")
+    if predicts_tokens and not config.get("is_causal", True):
+        raise InputError(f"model {model} sees later tokens, as its is_causal is false")
 
 
 def context_length(config: dict[str, Any]) -> int | None:
@@ -47,7 +57,7 @@ def identify_model(model: str) -> str:
     A folder is known by its files' sizes and a sample of their bytes, so it can be moved or
     copied, while weights that are trained further in place are a different model.
     """
-    folder = Path(model).expanduser()
+    folder = with_home(model)
     if not folder.is_dir():
         return model
     digest = hashlib.sha256()
@@ -63,7 +73,7 @@ def identify_model(model: str) -> str:
 
 def hub_commit(model: str) -> str | None:
     """None for a folder."""
-    return None if Path(model).expanduser().exists() else _download_config(model).parent.name
+    return None if with_home(model).exists() else _download_config(model).parent.name
 
 
 def _download_config(model: str) -> Path:

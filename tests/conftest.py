@@ -12,6 +12,11 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def pytest_addoption(parser):
+    text = "let pip fill the tests' new environments, in place of links to this one's packages"
+    parser.addoption("--download", action="store_true", help=text)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_cluster_at_hand(tmp_path_factory):
     """A Ray that runs on this machine for other reasons must not be found."""

@@ -1,13 +1,12 @@
-"""What a cluster has or can add, and so how many replicas or trainers to run, and their size."""
+"""How many replicas or trainers to run on the nodes at hand, and their size."""
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
 from pydantic import BaseModel, Field, field_validator
 
+from pipeline.cluster.nodes import Nodes
 from pipeline.engine.settings import EngineSettings, choose_device
 from pipeline.errors import InputError
 
@@ -27,14 +26,6 @@ class ReplicaSettings(BaseModel, frozen=True, extra="forbid"):
         if not least <= most > 0:
             raise ValueError(f"expected MIN:MAX, such as 1:4, not {value!r}")
         return f"{least}:{most}"
-
-
-class Nodes(NamedTuple):
-    """Nodes of one shape."""
-
-    number: int
-    cpus: float
-    gpus: float
 
 
 @dataclass(frozen=True)
@@ -99,40 +90,3 @@ def _cpus_each(most: int, free: list[Nodes], hosts: list[Nodes]) -> int:
         if sum(nodes.number * (nodes.cpus // cpus) for nodes in spare) >= most:
             return cpus
     return 1
-
-
-def survey() -> tuple[list[Nodes], list[Nodes]]:
-    """The `free` and `possible` of the cluster that this process has joined."""
-    import ray
-
-    free = [_nodes(1, each) for each in ray._private.state.available_resources_per_node().values()]
-    live = [_nodes(1, node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    # Ray has no call for what can be added, but `ray up` leaves its config on the head, where
-    # jobs run.
-    path = Path.home() / "ray_bootstrap_config.yaml"
-    addable = worker_types(yaml.safe_load(path.read_bytes()) or {}) if path.exists() else []
-    known = {(nodes.cpus, nodes.gpus) for nodes in addable}
-    return free, addable + [nodes for nodes in live if (nodes.cpus, nodes.gpus) not in known]
-
-
-def is_full() -> bool:
-    """No CPU is free, and none can be added."""
-    import ray
-
-    free, possible = survey()
-    most = sum(nodes.number * nodes.cpus for nodes in possible)
-    return all(nodes.cpus < 1 for nodes in free) and most <= ray.cluster_resources().get("CPU", 0)
-
-
-def worker_types(config: dict[str, Any]) -> list[Nodes]:
-    """The most nodes of each type that an autoscaler with this config may start."""
-    overall = config.get("max_workers", 2)  # Ray's default.
-    return [
-        _nodes(number, kind.get("resources", {}))
-        for name, kind in config.get("available_node_types", {}).items()
-        if (number := kind.get("max_workers", 0 if name == config["head_node_type"] else overall))
-    ]
-
-
-def _nodes(number: int, resources: dict[str, float]) -> Nodes:
-    return Nodes(number, resources.get("CPU", 0), resources.get("GPU", 0))

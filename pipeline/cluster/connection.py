@@ -1,6 +1,6 @@
 """Joining the Ray at hand, or starting a private one that contacts nothing off this machine.
 
-Ray is imported late: it reads its environment on import, and small jobs never need it.
+Ray is imported late, because small jobs never need it.
 """
 
 import logging
@@ -84,6 +84,16 @@ def connected(address: str, *, for_data: bool = False) -> Iterator[str]:
             raise UsageError(f"this process has joined the Ray at {joined}, not at {address}")
         yield joined
         return
+    if address.startswith(("http://", "https://", "ray://")):
+        raise UsageError(
+            f"{address} is for submitting jobs: run this command with `ray job submit`, "
+            "or on a node of the cluster with --address HOST:PORT"
+        )
+    if address not in (LOCAL, "auto") and not _answers(address):
+        raise InputError(f"no Ray answers at {address}; `--address local` starts one here")
+
+    import ray
+
     with ExitStack() as stack:
         if address == LOCAL:
             log.info("starting a local Ray")
@@ -92,16 +102,10 @@ def connected(address: str, *, for_data: bool = False) -> Iterator[str]:
             for name in _STORE_SETTINGS:
                 (home / name).symlink_to(Path.home() / name)
             stack.enter_context(patch.dict(os.environ, quiet_environment(home)))
-        elif address.startswith(("http://", "https://", "ray://")):
-            raise UsageError(
-                f"{address} is for submitting jobs: run this command with `ray job submit`, "
-                "or on a node of the cluster with --address HOST:PORT"
-            )
-        elif address != "auto" and not _answers(address):
-            raise InputError(f"no Ray answers at {address}; `--address local` starts one here")
-
-        import ray
-
+            # Ray read the variable for this when it was imported.
+            stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+        # A program may join one Ray after another, and Ray keeps the first token that it reads.
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
         # Else a thread of Serve's that calls Ray after the shutdown starts a new one, with none of
         # the settings above.
         ray._private.auto_init_hook.enable_auto_connect = False
@@ -114,6 +118,7 @@ def connected(address: str, *, for_data: bool = False) -> Iterator[str]:
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise InputError(f"cannot join the Ray at {address}: {first_line(error)}") from None
         stack.callback(ray.shutdown)
+        stack.callback(_forget_serve)
         yield ray.get_runtime_context().gcs_address
 
 
@@ -125,6 +130,14 @@ def refuse_job_local_output(output: Path, flag: str = "--output") -> None:
             f"{flag} {output.name} lies in the job's temporary copy of --working-dir, and would "
             "be lost; give an absolute path on storage that all nodes share"
         )
+
+
+def _forget_serve() -> None:
+    """Its handles' threads would outlive this Ray, and its client is of no use in the next."""
+    context = sys.modules.get("ray.serve.context")
+    if context and context._global_client:
+        context._global_client.shutdown_cached_handles()
+        context._set_global_client(None)
 
 
 def _joined() -> str | None:

@@ -11,6 +11,7 @@ import numpy as np
 import ray
 import ray.data
 
+from pipeline.cluster.nodes import autoscaler_config, most_cpus
 from pipeline.cluster.shared_storage import Shared
 from pipeline.errors import InputError
 from pipeline.storage import AnyPath
@@ -31,7 +32,10 @@ class DataWorkers:
         self, most: int | None, shared: Sequence[AnyPath], cpus: int = 1, gpus: int = 0
     ) -> None:
         """`cpus` and `gpus` are for each worker of `map_with_setup`."""
-        self._most, self._cpus, self._gpus = most, cpus, gpus
+        total = ray.cluster_resources().get("CPU", 0)
+        room = None if gpus else most_cpus(autoscaler_config(), total)
+        self._most = min(filter(None, [most, room and room // cpus]), default=None)
+        self._cpus, self._gpus = cpus, gpus
         self._shared = Shared(shared)
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = False
@@ -39,7 +43,6 @@ class DataWorkers:
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         self._shared.check_nodes()
         if not ray.available_resources().get("CPU"):
-            total = ray.cluster_resources().get("CPU", 0)
             cause = f"all {total:g} are held by other jobs or by Serve" if total else "it has none"
             log.warning("waiting for the cluster to free or add a CPU: %s", cause)
 
@@ -91,8 +94,10 @@ def _results(
     # One block per task, put in the object store by the driver: a read stage would need a CPU
     # of its own, and starve behind an actor pool that holds them all.
     items = [{"task": _pack(task)} for task in tasks]
+    # Left to itself, Ray Data asks for as much memory as a result takes, and an autoscaler then
+    # adds no node of a type that does not declare its memory.
     dataset = ray.data.from_items(items, override_num_blocks=len(items)).map_batches(
-        function, batch_size=None, compute=compute, num_cpus=cpus, **options
+        function, batch_size=None, compute=compute, num_cpus=cpus, memory=0, **options
     )
     for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
         for result in map(pickle.loads, batch["result"]):

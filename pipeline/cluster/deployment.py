@@ -1,4 +1,4 @@
-"""Running replicas as a Ray Serve app, for as long as a command needs them."""
+"""Replicas as a Ray Serve app, and running it for as long as a command needs it."""
 
 import logging
 import re
@@ -9,13 +9,13 @@ from typing import Any
 
 import ray
 from ray import serve
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pipeline.api.access import Access
 from pipeline.api.failures import RETRY_AFTER_SECONDS
 from pipeline.api.profile import EndpointProfile
+from pipeline.cluster import owner
 from pipeline.cluster.capacity import Placement
-from pipeline.cluster.replica import NAMESPACE, Replica, Routes
+from pipeline.cluster.replica import Replica, Routes
 from pipeline.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
@@ -26,26 +26,25 @@ SERVED_APP = "codemill"
 ONGOING_PER_BATCH = 2
 MOST_QUEUED = 8192
 
+# A replica that is no longer needed first finishes its requests. Serve would give them 20 s.
+_DRAIN_SECONDS = 3600
 _LOGGING = {"log_level": "WARNING", "enable_access_log": False}
 
 
 def start_serve(listen: tuple[str, int] | None) -> None:
     """Make sure that Serve runs, and that it listens on this host and port if one is given."""
-    client = serve.context._get_global_client(raise_if_no_controller_running=False)
-    if client and listen:
-        details = client.get_serve_details()
-        http = client.http_config
-        if (http.host, http.port) == listen and details["proxies"]:
+    if listen and _client():
+        if (current := listening()) == listen:
             return
-        if details["applications"]:
+        if apps := serve.status().applications:
             # Serve would keep its old address, and only log that it does.
-            where = f"on {http.host}:{http.port}" if details["proxies"] else "with no HTTP"
+            where = "on {}:{}".format(*current) if current else "with no HTTP"
             raise InputError(
-                f"Serve already runs {where} for {', '.join(details['applications'])}, and cannot "
+                f"Serve already runs {where} for {', '.join(apps)}, and cannot "
                 "move while it has apps; use its address, or wait for them to end"
             )
         serve.shutdown()
-    elif client:
+    elif _client():
         return
 
     if listen:
@@ -66,27 +65,23 @@ def stop_idle_serve() -> None:
 @contextmanager
 def owning(app: str) -> Iterator[None]:
     """Be the one command that runs `app`, and remove what a killed one left of it."""
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    actor = owner.claim(app)
     try:
-        owner = _Owner.options(name=app, namespace=NAMESPACE, scheduling_strategy=here).remote()  # type: ignore[attr-defined]
-    except ValueError:
-        raise InputError(f"another command runs the app `{app}` on this cluster") from None
-    try:
-        if app in serve.status().applications:
+        client = _client()
+        if left := client and client.get_serve_details()["applications"].get(app):
+            if left["source"] == "declarative":
+                raise InputError(f"`serve deploy` runs the app `{app}` on this cluster")
             serve.delete(app)
         yield
     finally:
         with suppress(ray.exceptions.RayError):  # The cluster may be what has ended.
-            if client := serve.context._get_global_client(raise_if_no_controller_running=False):
-                client.shutdown_cached_handles()  # Their threads would outlive the connection.
-            ray.kill(owner)
+            ray.kill(actor)
 
 
-@contextmanager
-def deployed(
-    app: str, placement: Placement, requests_per_batch: int, http: Routes | None
-) -> Iterator[Any]:
-    """Yield a handle once a replica is ready. With `http`, the app also has the HTTP routes."""
+def application(
+    placement: Placement, requests_per_batch: int, http: Routes | None, *, is_owned: bool
+) -> Any:
+    """With `http`, the app also has the HTTP routes."""
     ongoing = ONGOING_PER_BATCH * requests_per_batch
     deployment = serve.deployment(
         serve.ingress()(Replica),
@@ -107,27 +102,44 @@ def deployed(
         health_check_period_s=2,
         max_constructor_retry_count=2,
         graceful_shutdown_wait_loop_s=0.2,
+        graceful_shutdown_timeout_s=_DRAIN_SECONDS,
         logging_config=_LOGGING,
     )
+    return deployment.bind(placement, http or Routes(EndpointProfile(), Access(0)), is_owned)
+
+
+@contextmanager
+def deployed(
+    app: str, placement: Placement, requests_per_batch: int, http: Routes | None
+) -> Iterator[Any]:
+    """Inside `owning`: yield a handle once a replica is ready."""
     kind, amount = ("GPU", 1) if placement.gpus else ("CPU", placement.cpus)
     if ray.available_resources().get(kind, 0) < amount:
         log.warning("waiting for the cluster to free or add %d %s for a replica", amount, kind)
     log.info("loading %s on %s", placement.engine.model, placement.engine.device)
     try:
-        bound = deployment.bind(placement, http or Routes(EndpointProfile(), Access(0)), app)
+        bound = application(placement, requests_per_batch, http, is_owned=True)
         try:
             handle = serve.run(bound, name=app, route_prefix="/" if http else None)
         except RuntimeError as error:
             raise InputError(f"no replica could start: {_cause(app, error)}") from None
         yield handle
     finally:
-        with suppress(ray.exceptions.RayError, serve.exceptions.RayServeException):
+        with suppress(ValueError, ray.exceptions.RayError, serve.exceptions.RayServeException):
+            owner.leave(app)
             serve.delete(app)
 
 
-@ray.remote(num_cpus=0)
-class _Owner:
-    """Does nothing. Ray ends it with the process that made it, however that process ends."""
+def listening() -> tuple[str, int] | None:
+    """The host and port of a Serve that runs and has HTTP."""
+    client = _client()
+    if client is None or not client.get_serve_details()["proxies"]:
+        return None
+    return client.http_config.host, client.http_config.port
+
+
+def _client() -> Any:
+    return serve.context._get_global_client(raise_if_no_controller_running=False)
 
 
 def _check_bindable(host: str, port: int) -> None:
@@ -147,6 +159,6 @@ def _cause(app: str, error: Exception) -> str:
 
 
 def is_serving() -> bool:
-    """Whether the app of `codemill serve` runs on this cluster."""
+    """Whether the app of `codemill serve` or of `serve deploy` runs on this cluster."""
     status = serve.status().applications.get(SERVED_APP)
     return status is not None and bool(status.status == "RUNNING")

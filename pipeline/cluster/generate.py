@@ -10,8 +10,9 @@ from typing import Any
 
 from pipeline.batch.job import Backend, run_job
 from pipeline.batch.settings import GenerateSettings
-from pipeline.cluster.capacity import Placement, ReplicaSettings, place, survey
+from pipeline.cluster.capacity import Placement, ReplicaSettings, place
 from pipeline.cluster.connection import Connection, refuse_job_local_output
+from pipeline.cluster.nodes import survey
 from pipeline.engine.request import Request, Result
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import EngineStoppedError, InputError, first_line

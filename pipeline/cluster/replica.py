@@ -1,14 +1,15 @@
 """One Serve replica: an engine, its HTTP app, and `complete` for callers with a handle."""
 
-import asyncio
+import threading
+import time
 from typing import Any, NamedTuple
 
-import ray
 from ray import serve
 
 from pipeline.api.access import Access
 from pipeline.api.app import make_app
 from pipeline.api.profile import EndpointProfile
+from pipeline.cluster import owner
 from pipeline.cluster.capacity import Placement
 from pipeline.cluster.metrics import start_reporting
 from pipeline.engine.request import Request, Result
@@ -16,7 +17,7 @@ from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError
 from pipeline.model_files import identify_model
 
-NAMESPACE = "codemill"
+_GRACE_SECONDS = 20  # For the requests in hand, once the command has ended.
 
 
 class Routes(NamedTuple):
@@ -25,8 +26,8 @@ class Routes(NamedTuple):
 
 
 class Replica:
-    def __init__(self, placement: Placement, routes: Routes, owner: str | None) -> None:
-        """`owner` names an actor of the command that deployed the app. The app ends with it."""
+    def __init__(self, placement: Placement, routes: Routes, is_owned: bool) -> None:
+        """An owned app ends with the command that deployed it."""
         import torch  # Only replicas import torch; the command that deploys them does not.
 
         from pipeline.engine.loading import load_engine
@@ -34,10 +35,12 @@ class Replica:
         torch.set_num_threads(placement.cpus)
         self._placement = placement
         self._routes = routes
-        self._owner = owner
         self._engine = load_engine(placement.engine)
         self._identity = [identify_model(placement.engine.model), placement.engine.dtype]
         start_reporting(lambda: self._engine.load)
+        if is_owned:
+            app = serve.get_replica_context().app_name
+            threading.Thread(target=self._end_with_owner, args=(app,), daemon=True).start()
 
     def __serve_build_asgi_app__(self) -> Any:
         return make_app(self._engine, self._placement.engine.model, *self._routes)
@@ -58,15 +61,9 @@ class Replica:
 
     async def check_health(self) -> None:
         self._engine.check_health()
-        if self._owner and not await asyncio.to_thread(_exists, self._owner):
-            # The command was killed. Left alone, its app would hold CPUs or GPUs for ever.
-            app = serve.get_replica_context().app_name
-            await asyncio.to_thread(serve.delete, app, _blocking=False)
 
-
-def _exists(actor: str) -> bool:
-    try:
-        ray.get_actor(actor, NAMESPACE)
-    except ValueError:
-        return False
-    return True
+    def _end_with_owner(self, app: str) -> None:
+        if not owner.has_left_in_order(app):
+            serve.delete(app, _blocking=False)  # Left alone, it would hold CPUs or GPUs for ever.
+        time.sleep(_GRACE_SECONDS)
+        self._engine.close()

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from pipeline.cluster.capacity import ReplicaSettings, is_full, place, survey
+from pipeline.cluster.capacity import ReplicaSettings, place
 from pipeline.cluster.connection import Connection, refuse_job_local_output
 from pipeline.cluster.generate import connect_backend
 from pipeline.cluster.hiring import hire
+from pipeline.cluster.nodes import is_full, survey
 from pipeline.engine.settings import EngineSettings
 from pipeline.evaluation import job as evaluation
 from pipeline.evaluation.settings import EvaluateSettings

@@ -1,20 +1,27 @@
 """`serve`: a model behind HTTP on Ray Serve, until the command is stopped."""
 
+import json
+import os
 import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import ip_address
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, Field, SecretStr, model_validator
 
 from pipeline.api.profile import DEFAULT_PREFIX, EndpointProfile
-from pipeline.cluster.capacity import ReplicaSettings, place, survey
+from pipeline.cluster.capacity import ReplicaSettings, place
 from pipeline.cluster.connection import LOCAL, connected, find_cluster
+from pipeline.cluster.nodes import survey
 from pipeline.engine.settings import EngineSettings
-from pipeline.errors import InputError
+from pipeline.errors import InputError, UsageError
 from pipeline.model_files import read_config
+from pipeline.storage import with_home
+
+if TYPE_CHECKING:
+    from pipeline.cluster.replica import Routes
 
 KEY_VARIABLE = "CODEMILL_API_KEY"
 _WATCH_INTERVAL_S = 2.0
@@ -56,31 +63,46 @@ def _is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def read_key(path: object) -> str | None:
+    """The key in this file, or with None, in the environment."""
+    if path is None:
+        return os.environ.get(KEY_VARIABLE)
+    try:
+        raw = with_home(str(path)).read_bytes()
+    except OSError as error:
+        raise UsageError(f"--api-key-file {path}: {error.strerror}") from None
+    return raw.decode(json.detect_encoding(raw), "replace").strip()
+
+
+def routes_of(settings: ServeSettings, batch: int) -> "Routes":
+    from pipeline.api.access import Access, digest
+    from pipeline.cluster.replica import Routes
+
+    key = digest(settings.api_key.get_secret_value()) if settings.api_key else None
+    return Routes(EndpointProfile(settings.prefix), Access(batch + settings.max_queue, key))
+
+
 @contextmanager
 def serving(settings: ServeSettings, address: str | None = None) -> Iterator[dict[str, Any]]:
     """Yield a summary once the routes answer. They end with the block."""
     read_config(settings.engine.model)
     with connected(find_cluster(address) or LOCAL), ExitStack() as stack:
-        from pipeline.api.access import Access, digest
         from pipeline.cluster import deployment
-        from pipeline.cluster.replica import Routes
 
-        app, profile = deployment.SERVED_APP, EndpointProfile(settings.prefix)
+        app = deployment.SERVED_APP
         stack.enter_context(deployment.owning(app))
         placement = place(settings.engine, settings.scaling, *survey())
         deployment.start_serve((settings.host, settings.port))
         stack.callback(deployment.stop_idle_serve)
         batch = placement.engine.max_batch or 1
-        key = digest(settings.api_key.get_secret_value()) if settings.api_key else None
-        routes = Routes(profile, Access(batch + settings.max_queue, key))
-        stack.enter_context(deployment.deployed(app, placement, batch, routes))
+        stack.enter_context(deployment.deployed(app, placement, batch, routes_of(settings, batch)))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         yield {
             "url": f"http://{host}:{settings.port}",
             **placement.engine.model_dump(),
             "replicas": f"{placement.least}:{placement.most}",
             "cpus_per_replica": placement.cpus,
-            "needs_key": key is not None,
+            "needs_key": settings.api_key is not None,
         }
 
 

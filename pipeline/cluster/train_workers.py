@@ -14,7 +14,8 @@ import ray.train
 import ray.train.torch
 import torch
 
-from pipeline.cluster.capacity import place_trainers, survey
+from pipeline.cluster.capacity import place_trainers
+from pipeline.cluster.nodes import survey
 from pipeline.cluster.shared_storage import Shared
 from pipeline.errors import InputError, first_line
 from pipeline.training.loop import train_worker

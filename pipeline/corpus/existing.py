@@ -7,6 +7,7 @@ from pipeline.corpus.settings import PrepareSettings
 from pipeline.corpus.workspace import Workspace
 from pipeline.dataset.manifest import ROW_KEYS, SPLITS, Manifest, Prefix, pair_name
 from pipeline.errors import InputError
+from pipeline.formats import DATASET
 
 _HINT = "pass --overwrite to replace it, or pick another --output"
 
@@ -18,6 +19,7 @@ def find_same_dataset(
 
     Raises if another dataset is there. `provenance` has the fields that this job's manifest will.
     """
+    DATASET.check_file(prefix.manifest)
     if settings.overwrite or not prefix.manifest.exists():
         return None
     try:
@@ -59,8 +61,10 @@ def replaced_files(prefix: Prefix) -> list[str]:
 def _differences(
     manifest: Manifest, settings: PrepareSettings, provenance: dict[str, Any]
 ) -> Iterator[str]:
+    # A setting that is newer than the dataset was at its default.
+    defaults = PrepareSettings.model_construct(inputs=(), output="", tokenizer="").of_dataset()
     for name, value in settings.of_dataset().items():
-        if (stored := manifest.settings.get(name)) != value:
+        if (stored := manifest.settings.get(name, defaults[name])) != value:
             yield f"its --{name.replace('_', '-')} is {stored!s:.60}, not {value!s:.60}"
     if manifest.tokenizer != provenance["tokenizer"]:
         yield f"its tokenizer ({manifest.settings.get('tokenizer')}) is not this one"

@@ -17,7 +17,7 @@ from pipeline.engine.scheduler import Scheduler
 from pipeline.engine.settings import EngineSettings
 from pipeline.engine.transformer import Transformer
 from pipeline.errors import InputError, first_line
-from pipeline.model_files import read_config
+from pipeline.model_files import check_weights
 from pipeline.tokenizer.vocabulary import Vocabulary
 
 # A step takes new prompt tokens up to this many. More fill a GPU; fewer keep a CPU step short.
@@ -39,11 +39,7 @@ def load_engine(settings: EngineSettings) -> Engine:
 
 def load_model(settings: EngineSettings, kind: Any) -> Any:
     """On the CPU. `kind` is one of transformers' Auto classes, and `settings` are resolved."""
-    config = read_config(settings.model)
-    if config.get("quantization_config"):
-        raise InputError(f"model {settings.model} is quantized; give its unquantized weights")
-    if kind is transformers.AutoModelForCausalLM and not config.get("is_causal", True):
-        raise InputError(f"model {settings.model} sees later tokens, as its is_causal is false")
+    check_weights(settings.model, predicts_tokens=kind is transformers.AutoModelForCausalLM)
     transformers.logging.disable_progress_bar()
     dtype = "auto" if settings.dtype == "int8" else getattr(torch, settings.dtype)
     try:

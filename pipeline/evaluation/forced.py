@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from pipeline.corpus.job import run_job as prepare
@@ -20,7 +19,7 @@ from pipeline.model_files import context_length, estimate_parameters, identify_m
 from pipeline.records.shards import Shard
 from pipeline.scoring.folder import ScoreFolder, Scores, TaskScore
 from pipeline.scoring.journal import run_with_journal
-from pipeline.storage import fingerprint
+from pipeline.storage import fingerprint, with_home
 from pipeline.tokenizer import codexglue
 from pipeline.tokenizer.loading import added_tokens, load_tokenizer
 from pipeline.workers import Hire
@@ -60,7 +59,7 @@ def pass_and_score(
     tokens_per_row = len(rows.elements("input_ids")) / rows.size
     step = max(1, round(_TOKENS_PER_RANGE / tokens_per_row))
     seconds = 2 * estimate_parameters(config) * count * tokens_per_row / _CPU_FLOPS
-    model = Path(settings.engine.model).expanduser().absolute()
+    model = with_home(settings.engine.model).absolute()
     workers, engine = hire_for_model(seconds, [dataset.prefix.manifest, *[model] * model.exists()])
     work = Assignment(
         engine, dataset, config["vocab_size"], seq_len if rows.is_documents else context

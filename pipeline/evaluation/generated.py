@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from pipeline.batch.job import Connect, run_prompts
@@ -20,6 +19,7 @@ from pipeline.scoring.job import describe_samples, score_samples
 from pipeline.scoring.line_completion import ends_after, line_ends
 from pipeline.scoring.samples import read_samples
 from pipeline.scoring.sandbox.client import Sandbox
+from pipeline.storage import with_home
 from pipeline.workers import Hire
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ def generate_and_score(
 
 def _cleaning(model: str, tasks: set[Task]) -> dict[str, Any] | None:
     """How many of the tasks the model's data was cleaned of. None unless `train` made the model."""
-    if not (path := Path(model).expanduser() / CLEANING_FILE).is_file():
+    if not (path := with_home(model) / CLEANING_FILE).is_file():
         return None
     try:
         record = json.loads(path.read_bytes())

@@ -11,7 +11,7 @@ import transformers
 from pipeline.errors import UsageError
 from pipeline.formats import CLEANING
 from pipeline.model_files import CLEANING_FILE, context_length, identify_model, read_config
-from pipeline.storage import fingerprint, local_path, publish_json
+from pipeline.storage import fingerprint, local_path, publish_json, with_home
 from pipeline.training.curve import draw_curve
 from pipeline.training.data import TrainingData, open_data
 from pipeline.training.folder import RunFolder
@@ -33,7 +33,7 @@ def run_job(settings: TrainSettings, launch: Launch) -> dict[str, Any]:
     folder, context, shared = RunFolder(local_path(settings.output)), None, []
     if settings.model:
         context = context_length(read_config(settings.model))
-        if (source := Path(settings.model).expanduser().resolve()).exists():
+        if (source := with_home(settings.model).resolve()).exists():
             if source == folder.path.resolve():
                 raise UsageError("--output is the folder of --model, which a restart needs whole")
             settings, shared = settings.model_copy(update={"model": str(source)}), [source]

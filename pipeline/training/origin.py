@@ -7,11 +7,12 @@ import torch
 import transformers
 
 from pipeline.errors import InputError, first_line
+from pipeline.model_files import check_weights
 from pipeline.storage import local_path, read_json_object
 from pipeline.tokenizer.loading import added_tokens, load_tokenizer
 from pipeline.training.data import TrainingData
 from pipeline.training.models import check_task, make_config, model_class, respelled
-from pipeline.training.settings import CLASSIFICATION, TrainSettings
+from pipeline.training.settings import CLASSIFICATION, GENERATION, TrainSettings
 
 _LEAST_CONTEXT = 2048  # So that a model trained on short rows still takes a server's requests.
 
@@ -35,6 +36,7 @@ class Origin:
                 ignore_mismatched_sizes=True,
                 trust_remote_code=False,
                 output_loading_info=True,
+                attn_implementation=None,  # config.json may name a kernel to fetch from the hub.
             )
         except Exception as error:  # Each library below transformers raises its own kinds.
             raise InputError(f"model {self.source} does not load: {first_line(error)}") from None
@@ -90,6 +92,7 @@ def _new(settings: TrainSettings, data: TrainingData) -> Origin:
 
 
 def _trained(source: str, data: TrainingData) -> Origin:
+    check_weights(source, predicts_tokens=data.task == GENERATION)
     try:
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     except Exception as error:

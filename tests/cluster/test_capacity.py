@@ -6,7 +6,8 @@ import jsonschema
 import pytest
 import yaml
 
-from pipeline.cluster.capacity import Nodes, ReplicaSettings, place, place_trainers, worker_types
+from pipeline.cluster.capacity import ReplicaSettings, place, place_trainers
+from pipeline.cluster.nodes import Nodes, most_cpus, worker_types
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError
 
@@ -47,6 +48,15 @@ def test_trainers_fit_the_cluster():
     assert place_trainers(0, "auto", 16, [HEAD], worker_types(CONFIG)) == (1, 1, True)
     with pytest.raises(InputError, match="needs a GPU each, and the cluster can have 8"):
         place_trainers(9, "auto", 16, gpus, gpus)
+
+
+def test_a_pool_asks_for_no_more_cpus_than_can_be_added_and_for_no_gpu_node():
+    assert most_cpus(CONFIG, 0) == 32 * 16
+    assert most_cpus(CONFIG | {"max_workers": 3}, 0) == 3 * 16
+    assert most_cpus(CONFIG | {"max_workers": 3}, 50) == 50
+    kinds = {name: CONFIG["available_node_types"][name] for name in ("head", "gpu")}
+    assert most_cpus(CONFIG | {"available_node_types": kinds}, 0) == 4 * 4
+    assert most_cpus({}, 8) is None
 
 
 def test_cluster_yaml_meets_rays_schema():

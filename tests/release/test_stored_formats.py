@@ -207,6 +207,9 @@ def test_a_setting_that_a_file_lacks_counts_as_its_default(run):
     assert "its --weight-decay is 0.1, not 0.0" in run.fails(f"{TRAIN} --steps 2 --weight-decay 0")
     edit_json("samples.jsonl.settings.json", lambda record: record["settings"].pop("top_k"))
     assert "made with seed 0, not 1" in run.fails(f"{GENERATE} --seed 1")
+    run(f"{PREPARE} --overwrite")
+    edit_json("datasets/packed_manifest.json", lambda fields: fields["settings"].pop("dedup"))
+    assert run(PREPARE)["units"] == 0
 
 
 def test_unknown_fields_are_passed_over_unless_a_run_depends_on_them(run):
@@ -243,6 +246,7 @@ READERS = {
         "inspect datasets/packed",
         TRAIN,
         PREPARE,
+        f"{PREPARE} --overwrite",
         "evaluate --model model --tasks datasets/packed --output new",
     ],
     "datasets/packed_trace.parquet": ["inspect datasets/packed --source code.jsonl:1"],

@@ -182,7 +182,11 @@ def test_what_cannot_work_is_refused_before_training(train, data, model_dirs, tm
     vocab["a"], vocab["b"] = vocab["b"], vocab["a"]
     (other / "tokenizer.json").write_text(json.dumps(definition))
     (tmp_path / "short.json").write_text('{"n_positions": 63}')
+    (tmp_path / "fp8").mkdir()
+    quantized = {"model_type": "gpt2", "quantization_config": {"quant_method": "fp8"}}
+    (tmp_path / "fp8" / "config.json").write_text(json.dumps(quantized))
     faults = {
+        ("--model", tmp_path / "fp8"): (1, "is quantized"),
         ("--model", other): (1, "is 'b' in that tokenizer, and 'a' in the dataset's"),
         ("--arch", "gpt2", "--arch-config", tmp_path / "short.json"): (1, "context is 63 tokens"),
         ("--arch", "gpt2", "--task", "classification"): (1, "is a dataset for text-generation"),

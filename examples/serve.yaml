@@ -1,0 +1,18 @@
+# `serve deploy examples/serve.yaml` keeps a model up on a cluster that has codemill installed.
+# docs/serve.md says how to use it.
+
+# Left out, these would listen on every address of every node.
+proxy_location: HeadOnly
+http_options:
+  host: 127.0.0.1
+  port: 8000
+
+applications:
+  # Under this name, `generate` and `evaluate` use the app when it runs their model.
+  - name: codemill
+    import_path: pipeline:serve_app
+    route_prefix: /
+    # The flags of `codemill serve`.
+    args:
+      model: Salesforce/codegen-350M-mono
+      replicas: "1:4"

@@ -1,0 +1,37 @@
+"""The app of `codemill serve`, for a Serve config file. It outlives the command that deploys it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline.cluster import deployment
+from pipeline.cluster.capacity import ReplicaSettings, place
+from pipeline.cluster.nodes import survey
+from pipeline.cluster.serve import ServeSettings, read_key, routes_of
+from pipeline.engine.settings import EngineSettings
+from pipeline.errors import InputError, UsageError
+from pipeline.keywords import Keywords
+from pipeline.model_files import read_config
+
+
+def serve_app(args: Mapping[str, Any]) -> Any:
+    """Serve calls this on the cluster. `args` are the flags of `serve`, less the address."""
+    given = Keywords({name.replace("-", "_"): value for name, value in args.items()})
+    if not isinstance(given.take("replicas"), str | None):
+        raise UsageError('put `replicas` in quotes, as "1:4", because YAML reads 1:4 as 64')
+    if (listen := deployment.listening()) is None:
+        raise InputError(
+            "Serve runs with no HTTP, as `generate` leaves it: `serve shutdown`, and deploy again"
+        )
+    settings = given.build(
+        ServeSettings,
+        host=listen[0],
+        port=listen[1],
+        api_key=read_key(given.take("api_key_file")),
+        engine=given.build(EngineSettings),
+        scaling=given.build(ReplicaSettings),
+    )
+    given.refuse_others()
+    read_config(settings.engine.model)
+    placement = place(settings.engine, settings.scaling, *survey())
+    batch = placement.engine.max_batch or 1
+    return deployment.application(placement, batch, routes_of(settings, batch), is_owned=False)

@@ -1,0 +1,48 @@
+"""Settings from keyword arguments, which have the names of a command's flags."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from pipeline.errors import UsageError, explain
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+class Keywords:
+    """One flat set of arguments, shared out between settings models. None means the default."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._given = {name: _as_text(value) for name, value in given.items()}
+        self._known: set[str] = set()
+
+    def take(self, name: str) -> Any:
+        self._known.add(name)
+        return self._given.get(name)
+
+    def build(self, model: type[Settings], **fixed: Any) -> Settings:
+        """`fixed` are the fields that no argument sets."""
+        fields = {}
+        for name, field in model.model_fields.items():
+            if name not in fixed and (value := self.take(name)) is not None:
+                is_lone = get_origin(field.annotation) is tuple and isinstance(value, str | int)
+                fields[name] = [value] if is_lone else value
+        try:
+            return model.model_validate(fields | fixed)
+        except ValidationError as error:
+            raise UsageError(explain(error)) from None
+
+    def refuse_others(self) -> None:
+        for name in sorted(self._given.keys() - self._known):
+            close = difflib.get_close_matches(name, self._known, 1)
+            hint = f"; did you mean `{close[0]}`?" if close else ""
+            raise UsageError(f"`{name}` is not a setting{hint}")
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_as_text(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
