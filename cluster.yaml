@@ -1,4 +1,4 @@
-# An autoscaling cluster on AWS. docs/cluster.md says how to use it, and what has been tested.
+# An autoscaling cluster on AWS. No cloud has run it. docs/cluster.md says how to use it.
 # Before `ray up cluster.yaml`, set the region, and the EFS file system in initialization_commands.
 cluster_name: codemill
 auth_mode: token
@@ -25,7 +25,8 @@ docker:
 
 head_node_type: head
 available_node_types:
-  # The head runs drivers, the autoscaler and Serve's proxy. With no CPU to offer, it gets no work.
+  # The head runs drivers, the autoscaler and Serve's proxy, which `codemill serve` and
+  # examples/serve.yaml keep on loopback. With no CPU to offer, it gets no work.
   head:
     max_workers: 0
     resources: {CPU: 0}
@@ -61,11 +62,13 @@ rsync_filter: [.gitignore]
 
 # Inputs and outputs live under /mnt/shared, which every node must see.
 initialization_commands:
-  - sudo apt-get update -q && sudo apt-get install -qy nfs-common
+  - sudo apt-get update -q && sudo apt-get install -qy -o DPkg::Lock::Timeout=300 nfs-common
   - sudo mkdir -p /mnt/shared
   - >-
     mountpoint -q /mnt/shared ||
     sudo mount -t nfs4 -o nfsvers=4.1 fs-REPLACE-ME.efs.us-west-2.amazonaws.com:/ /mnt/shared
+  # A new file system is root's, and Ray's image runs as user 1000.
+  - sudo chown 1000 /mnt/shared
 
 # Left out, these would install a nightly Ray and open the dashboard to the network. torch is
 # installed here because a job's runtime environment has ten minutes at most.

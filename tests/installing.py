@@ -15,7 +15,9 @@ PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 
 
 def call(*argv, cwd=None):
-    done = subprocess.run(list(map(str, argv)), cwd=cwd, capture_output=True, text=True)
+    done = subprocess.run(
+        list(map(str, argv)), cwd=cwd, capture_output=True, text=True, timeout=900
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

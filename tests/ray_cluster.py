@@ -67,9 +67,7 @@ class Cluster:
 
     def submit(self, command, *flags):
         job = ["python", "-m", f"jobs.{command}", *flags, "--json"]
-        if self.cwd == ROOT:
-            return self.call("ray", "job", "submit", "--working-dir", ".", "--", *job)
-        return self.call("ray", "job", "submit", "--", "codemill", *job[3:])
+        return self.call("ray", "job", "submit", "--working-dir", ".", "--", *job)
 
     def call(self, program, *argv):
         """The exit status and all the output of `ray` or `serve`, which talk to the dashboard."""

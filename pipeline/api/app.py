@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import fastapi
 from fastapi.responses import JSONResponse, StreamingResponse
@@ -25,6 +25,13 @@ if TYPE_CHECKING:  # It imports torch.
 MAX_BODY_BYTES = 8 << 20
 
 _T = TypeVar("_T")
+
+
+class Routes(NamedTuple):
+    """What `make_app` needs besides a model."""
+
+    endpoint: profile.EndpointProfile
+    access: Access
 
 
 def make_app(

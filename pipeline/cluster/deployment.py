@@ -11,11 +11,12 @@ import ray
 from ray import serve
 
 from pipeline.api.access import Access
+from pipeline.api.app import Routes
 from pipeline.api.failures import RETRY_AFTER_SECONDS
 from pipeline.api.profile import EndpointProfile
 from pipeline.cluster import owner
 from pipeline.cluster.capacity import Placement
-from pipeline.cluster.replica import Replica, Routes
+from pipeline.cluster.replica import Replica
 from pipeline.errors import InputError, first_line
 
 log = logging.getLogger(__name__)

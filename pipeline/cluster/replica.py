@@ -2,13 +2,11 @@
 
 import threading
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 from ray import serve
 
-from pipeline.api.access import Access
-from pipeline.api.app import make_app
-from pipeline.api.profile import EndpointProfile
+from pipeline.api.app import Routes, make_app
 from pipeline.cluster import owner
 from pipeline.cluster.capacity import Placement
 from pipeline.cluster.metrics import start_reporting
@@ -18,11 +16,6 @@ from pipeline.errors import InputError
 from pipeline.model_files import identify_model
 
 _GRACE_SECONDS = 20  # For the requests in hand, once the command has ended.
-
-
-class Routes(NamedTuple):
-    profile: EndpointProfile
-    access: Access
 
 
 class Replica:

@@ -21,7 +21,7 @@ from pipeline.model_files import read_config
 from pipeline.storage import with_home
 
 if TYPE_CHECKING:
-    from pipeline.cluster.replica import Routes
+    from pipeline.api.app import Routes
 
 KEY_VARIABLE = "CODEMILL_API_KEY"
 _WATCH_INTERVAL_S = 2.0
@@ -76,7 +76,7 @@ def read_key(path: object) -> str | None:
 
 def routes_of(settings: ServeSettings, batch: int) -> "Routes":
     from pipeline.api.access import Access, digest
-    from pipeline.cluster.replica import Routes
+    from pipeline.api.app import Routes
 
     key = digest(settings.api_key.get_secret_value()) if settings.api_key else None
     return Routes(EndpointProfile(settings.prefix), Access(batch + settings.max_queue, key))

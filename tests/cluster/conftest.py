@@ -12,6 +12,12 @@ def cluster():
 
 
 @pytest.fixture
+def one_cpu_cluster():
+    with ray_head(cpus=1) as cluster:
+        yield cluster
+
+
+@pytest.fixture
 def port():
     return free_port()
 

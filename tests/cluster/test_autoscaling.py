@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import psutil
 import pytest
 import yaml
 
@@ -98,6 +99,8 @@ def test_a_deployed_config_adds_a_replica_under_load_and_removes_it_with_no_requ
         return client.post("/v1/completions", json=body).raise_for_status().json()["choices"]
 
     wait_until(lambda: replicas() == ["RUNNING"] and client.get("/health").is_success)
+    sockets = [each.laddr for each in psutil.net_connections() if each.status == "LISTEN"]
+    assert {address.ip for address in sockets if address.port == port} == {"127.0.0.1"}
     expected, clients = ask(), 12
 
     def keep_asking(number):
@@ -116,3 +119,6 @@ def test_a_deployed_config_adds_a_replica_under_load_and_removes_it_with_no_requ
     assert [each.exception() for each in asking] == [None] * 12
     flags = ["--model", model_dirs["codegen"], "--port", port]
     assert "`serve deploy` runs the app" in elastic.run("serve", *flags, status=1)
+    assert "status: RUNNING" in elastic.call("serve", "status")[1]
+    assert elastic.call("serve", "shutdown", "--yes")[0] == 0
+    wait_until(lambda: not elastic.actor_pids("ServeReplica"))

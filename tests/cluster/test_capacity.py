@@ -80,3 +80,10 @@ def test_cluster_yaml_starts_from_an_idle_head_and_generates_on_gpus_that_it_add
     assert not any(kind.get("min_workers") for kind in kinds.values())
     assert placed([HEAD], worker_types(CONFIG)) == ("float16", 1, 4, 1, 1)
     assert placed([HEAD], worker_types(CONFIG), "1:2", device="cpu") == ("float32", 1, 2, 16, 0)
+
+
+def test_cluster_yaml_installs_the_clone_and_gives_containers_the_shared_folder():
+    [(mount, source)] = CONFIG["file_mounts"].items()
+    assert source == "." and CONFIG["setup_commands"][-1].endswith(f"constraints.txt {mount}")
+    assert "--volume /mnt/shared:/mnt/shared" in CONFIG["docker"]["run_options"]
+    assert any("mount -t nfs4" in command for command in CONFIG["initialization_commands"])

@@ -15,8 +15,23 @@ except ray.exceptions.RaySystemError:
     print("refused")
 """
 
+TWO_RAYS = """
+from pipeline.cluster.connection import connected, find_cluster
+
+for address in "local", find_cluster(None):
+    with connected(address) as joined:
+        print(joined)
+"""
+
 
 @pytest.mark.ray
 def test_a_call_after_the_block_does_not_start_or_join_a_ray(cluster):
     with cluster.child(sys.executable, "-c", LATE_CALL, stdout=subprocess.PIPE) as process:
         assert process.communicate(timeout=120)[0].split() == ["1", "refused"]
+
+
+@pytest.mark.ray
+def test_a_program_can_use_a_ray_of_its_own_and_then_another(cluster):
+    with cluster.child(sys.executable, "-c", TWO_RAYS, stdout=subprocess.PIPE) as process:
+        own, other = process.communicate(timeout=120)[0].split()
+    assert own.startswith("127.0.0.1:") and other not in ("", own)

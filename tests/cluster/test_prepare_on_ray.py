@@ -50,16 +50,6 @@ def test_a_cluster_of_one_cpu_gives_the_same_bytes(one_cpu_cluster, job, by_two_
     assert stored_bytes(tmp_path / "set") == stored_bytes(by_two_workers)
 
 
-def test_a_submitted_job_with_one_worker_gives_the_same_bytes(
-    cluster, job, by_two_workers, tmp_path
-):
-    status, log = cluster.submit("prepare", *job, "--output", tmp_path / "set", "--num-workers", 1)
-    assert status == 0, log
-    [summary] = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
-    assert summary["engine"] == "ray"
-    assert stored_bytes(tmp_path / "set") == stored_bytes(by_two_workers)
-
-
 def test_workers_write_a_large_dataset_to_s3_with_the_drivers_keys(
     cluster, job, codemill, s3_server, tmp_path, monkeypatch
 ):

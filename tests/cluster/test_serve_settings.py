@@ -1,5 +1,6 @@
 import pytest
 
+import pipeline
 from pipeline.cluster.serve import KEY_VARIABLE, ServeSettings
 
 
@@ -24,3 +25,20 @@ def test_a_key_that_no_client_could_send_is_refused_and_not_shown(codemill, tmp_
     (tmp_path / "key").write_text(key, encoding="utf-8")
     status, _, messages = codemill("serve", "--api-key-file", tmp_path / "key", "--model", tmp_path)
     assert status == 2 and "must be ASCII" in messages and "same" not in messages
+
+
+@pytest.mark.parametrize(
+    ("listening", "args", "message"),
+    [
+        (("0.0.0.0", 8000), {}, "lets other machines use the model"),
+        (None, {}, "Serve runs with no HTTP"),
+        (("127.0.0.1", 8000), {"replicas": 64}, "YAML reads 1:4 as 64"),
+        (("127.0.0.1", 8000), {"max-bach": 4}, "did you mean `max_batch`"),
+        (("127.0.0.1", 8000), {"port": 9000}, "`port` is not a setting"),
+    ],
+)
+def test_a_serve_config_that_is_unsafe_or_misread_is_refused(monkeypatch, listening, args, message):
+    monkeypatch.delenv(KEY_VARIABLE, raising=False)
+    monkeypatch.setattr("pipeline.cluster.deployment.listening", lambda: listening)
+    with pytest.raises(pipeline.InputError, match=message):
+        pipeline.serve_app(args)

@@ -1,0 +1,65 @@
+"""A folder with a small stand-in for each file and model that the manual names."""
+
+import gzip
+import json
+import shutil
+
+import pytest
+
+from pipeline.tokenizer.loading import load_tokenizer
+from tests.chess_games import write_csv
+from tests.references import write_jsonl
+from tests.small_models import small_model
+from tests.task_files import RIGHT, humaneval_tasks, samples_of
+
+# A folder of a hub model's name is taken in its place.
+MODELS = ("Salesforce/codegen-350M-mono", "HuggingFaceTB/SmolLM2-135M-Instruct")
+MBPP = {"task_id": 11, "text": "Give 1.", "code": "def one(): return 1"}
+
+
+@pytest.fixture(scope="session")
+def stand_ins(tmp_path_factory, sources, from_hub):
+    from_hub("openai-community/gpt2")  # The tokenizers `codegen` and `codegeex` are built on it.
+    root, codes = tmp_path_factory.mktemp("manual"), [code[:1500] for code in sources]
+    for name in ("shards", "more", "src", "py150", "tokenizers"):
+        (root / name).mkdir()
+
+    shard = write_jsonl(root / "shards/part-3.jsonl", [{"code": c, "stars": 2} for c in codes])
+    (root / "more/a.jsonl.gz").write_bytes(gzip.compress(shard.read_bytes()))
+    for index, code in enumerate(codes * 3):
+        (root / f"src/{index}.py").write_text(f"# {index}\n{code[:300]}", encoding="utf-8")
+    for subset, count in ("train", 400), ("test", 3):
+        (root / f"py150/{subset}.txt").write_text(
+            "<s> x = <NUM_LIT:1> <EOL> f ( x ) </s>\n" * count
+        )
+    (root / "literals.json").write_text(json.dumps({"str": ["a"], "num": ["1"], "char": []}))
+    write_jsonl(
+        root / "lines.json", [{"input": "<s> import json <EOL> json .", "gt": "load ( f )"}]
+    )
+    (root / "predictions.txt").write_text("load ( f )\n")
+    write_csv(root / "games.csv", 300)
+    (root / "key").write_text("sesame")
+
+    write_jsonl(root / "prompts.jsonl", [{"prompt": "def mean(xs):\n"}])
+    tasks = write_jsonl(root / "humaneval", humaneval_tasks(2))
+    (root / "HumanEval.jsonl.gz").write_bytes(gzip.compress(tasks.read_bytes()))
+    write_jsonl(root / "mbpp", [MBPP | {"test_list": ["assert one() == 1"]}])
+
+    for name, tokenizer in *((m, "codegen") for m in MODELS), ("gpt2", "openai-community/gpt2"):
+        shape = {"n_embd": 16, "n_head": 4, "n_layer": 1, "vocab_size": 50304}
+        small_model("gpt2", **shape, eos_token_id=50256).save_pretrained(root / name)
+        load_tokenizer(tokenizer).save(root / name)
+    return root
+
+
+@pytest.fixture
+def folder(stand_ins, tmp_path, monkeypatch, in_process):
+    shutil.copytree(stand_ins, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return tmp_path
+
+
+@pytest.fixture
+def samples(folder):
+    return write_jsonl(folder / "samples.jsonl", samples_of([RIGHT] * 10, [RIGHT] * 10))
