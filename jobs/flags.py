@@ -72,8 +72,8 @@ class Flags:
                     options["action"] = (
                         argparse.BooleanOptionalAction if field.default else "store_true"
                     )
-                elif get_origin(field.annotation) is Literal:
-                    options["choices"] = get_args(field.annotation)
+                elif choices := _choices(field.annotation):
+                    options["choices"] = choices
                 elif repeated:
                     options.update(action="append", metavar="TEXT")
                 self.add(flag, dest=name, **options)
@@ -122,6 +122,11 @@ class Flags:
 
 def _key(flag: str) -> str:
     return flag.lstrip("-").lower().replace("-", "_")
+
+
+def _choices(annotation: Any) -> tuple[str, ...]:
+    kinds = (annotation, *get_args(annotation))  # It may be optional.
+    return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
 
 
 def _help(field: FieldInfo) -> str:

@@ -39,8 +39,8 @@ def flag_lines(monkeypatch):
     for command, (name, _) in COMMANDS.items():
         module = import_module(name)
         monkeypatch.setattr(module, "run_command", lambda flags, *rest: flags.parser)
-        for action in module.main([])._actions:
-            default = re.search(r"\(default: (.*)\)$", action.help or "")
+        for action in module.main([])._actions[1:]:  # After --help.
+            default = re.search(r"\(default: ([^ ,]+)(, or .*)?\)$", action.help or "")
             for flag in action.option_strings or [action.metavar]:
                 yield f"flag {command} {flag}" + (f" = {default[1]}" if default else "")
             for choice in action.choices or ():
