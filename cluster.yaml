@@ -1,5 +1,5 @@
 # An autoscaling cluster on AWS. No cloud has run it. docs/cluster.md says how to use it.
-# Before `ray up cluster.yaml`, set the region, and the EFS file system in initialization_commands.
+# Before `ray up cluster.yaml`, set the region and each REPLACE-ME.
 cluster_name: codemill
 auth_mode: token
 max_workers: 36
@@ -32,6 +32,8 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m7i.xlarge
+      # Ray's default is Ubuntu 18.04. The sandbox needs Linux 5.13, and torch a recent driver.
+      ImageId: &image ami-REPLACE-ME
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
@@ -42,6 +44,7 @@ available_node_types:
     resources: {CPU: 16}
     node_config:
       InstanceType: c7i.4xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
   # For generate and serve: one replica per GPU.
@@ -53,6 +56,7 @@ available_node_types:
       worker_image: rayproject/ray:2.61.0-py311-cu128
     node_config:
       InstanceType: g6.xlarge
+      ImageId: *image
       BlockDeviceMappings: *disk
 
 file_mounts:

@@ -8,7 +8,7 @@ http_options:
   port: 8000
 
 applications:
-  # Under this name, `generate` and `evaluate` use the app when it runs their model.
+  # Under this name, `generate` and `evaluate` get samples from it, if it runs their model.
   - name: codemill
     import_path: pipeline:serve_app
     route_prefix: /

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from jobs.command import Summary, run_command, table
 from jobs.flags import Flags
 from pipeline.scoring.comparison import compare
-from pipeline.scoring.report import format_metric
+from pipeline.scoring.report import format_interval, format_metric
 from pipeline.scoring.settings import CompareSettings
 
 _NAMED_TASKS = 40
@@ -17,12 +17,10 @@ def describe(summary: Summary) -> str:
     rows["tasks"] = f"{summary['tasks']:,} in both"
     for name, metric in summary["metrics"].items():
         first, second = (format_metric(name, metric[side]) for side in ("first", "second"))
-        change, low, high = (
-            format_metric(name, value, "+") for value in (metric["difference"], *metric["interval"])
-        )
-        unclear = ", which holds 0" if metric["interval"][0] <= 0 <= metric["interval"][1] else ""
+        change, (low, high) = format_metric(name, metric["difference"], "+"), metric["interval"]
+        unclear = ", which holds 0" if low <= 0 <= high and low < high else ""
         rows[name.replace("_", " ")] = (
-            f"{first} to {second}: {change}  (95% interval: {low} to {high}{unclear})"
+            f"{first} to {second}: {change}  ({format_interval(name, low, high, '+')}{unclear})"
         )
     for name in ("gained", "lost"):
         if tasks := summary[name]:

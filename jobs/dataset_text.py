@@ -30,7 +30,8 @@ def count_rows(summary: Summary) -> dict[str, Any]:
         "  left over": f"{left:,} did not fill a block" if left else "",
         "split words": f"{cuts:,} rows had no word boundary to end at" if cuts else "",
         "padding": f"{summary['padding_share']:.1%} of the positions",
-        "repeat factor": f"{summary['repeat_factor']:.2f} labels per code token",
+        "repeat factor": f"{summary['repeat_factor']:.2f} labels per code token"
+        + ("; --mask-overlap makes it 1" if summary["repeat_factor"] >= 1.01 else ""),
     }
 
 

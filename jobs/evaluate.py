@@ -13,6 +13,7 @@ from jobs.flags import Flags
 from jobs.generation_flags import add_generation_flags, build_generation
 from jobs.score_text import describe_scores
 from pipeline.cluster.score import evaluate
+from pipeline.engine.request import Options
 from pipeline.evaluation.settings import EvaluateSettings
 
 _USUAL = {
@@ -22,17 +23,18 @@ _USUAL = {
     "num_beams": "above 1, beam search replaces sampling (default: 1, or 5 for a line)",
     "length_penalty": "beams rank by log-probability / length^this (default: 1, or 0 for a line)",
 }
+_SWITCHES = {"token_healing": "on for pass@k", "truncate_prompt": "on"}
 
 
 def main(argv: Sequence[str]) -> int:
     flags = Flags("evaluate", __doc__)
     flags.add_fields(EvaluateSettings, names={"k": "-k", "engine": None, "options": None})
-    add_generation_flags(flags, without=[*_USUAL, "token_healing", "truncate_prompt"])
+    add_generation_flags(flags, without=[*_USUAL, *_SWITCHES])
     for name, text in _USUAL.items():
         flags.add(f"--{name.replace('_', '-')}", help=text)
-    either = argparse.BooleanOptionalAction
-    flags.add("--token-healing", action=either, help="(default: on for pass@k, with no --endpoint)")
-    flags.add("--truncate-prompt", action=either, help="(default: on, with no --endpoint)")
+    for name, usual in _SWITCHES.items():
+        text = f"{Options.model_fields[name].description} (default: {usual}, with no --endpoint)"
+        flags.add(f"--{name.replace('_', '-')}", action=argparse.BooleanOptionalAction, help=text)
 
     def work(values: dict[str, Any]) -> Summary:
         fields, scaling = build_generation(flags, values)

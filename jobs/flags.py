@@ -132,4 +132,6 @@ def _choices(annotation: Any) -> tuple[str, ...]:
 def _help(field: FieldInfo) -> str:
     shown = not field.is_required() and not isinstance(field.default, bool | tuple | None)
     default = f" (default: {field.default!r})".replace("'", "") if shown else ""
-    return f"{field.description}{default}".replace("%", "%%")
+    return f"{field.description}{' (required)' if field.is_required() else default}".replace(
+        "%", "%%"
+    )

@@ -1,7 +1,7 @@
 """A run's scores as text for a person."""
 
 from jobs.command import Summary, listing, table
-from pipeline.scoring.report import cleaning, format_metric, scope
+from pipeline.scoring.report import cleaning, format_interval, format_metric, scope
 
 
 def describe_scores(summary: Summary) -> str:
@@ -10,7 +10,7 @@ def describe_scores(summary: Summary) -> str:
 
     metrics = {
         name.replace("_", " "): f"{format_metric(name, summary[name])}  "
-        f"(95% interval: {format_metric(name, low)} to {format_metric(name, high)})"
+        f"({format_interval(name, low, high)})"
         for name, (low, high) in summary["intervals"].items()
     }
     majority = summary.get("majority_share")

@@ -17,7 +17,7 @@ def describe(summary: Summary) -> str:
     rows = {
         "model": summary["output"],
         "kind": f"{summary['arch']}, {summary['task']}, {summary['parameters']:,} parameters",
-        "steps": f"{summary['steps']:,} of {summary['batch_size']:,} rows "
+        "steps": f"{summary['steps']:,}, with {summary['batch_size']:,} rows each "
         f"({summary['epochs']:.2f} epochs), in {summary['seconds']:,} s",
         "  resumed": f"after step {summary['resumed_at']:,}" if summary["resumed_at"] else "",
         "loss": f"from {summary['first_loss']:.3f} to {summary['loss']:.3f}; see loss.png",

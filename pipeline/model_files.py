@@ -83,6 +83,6 @@ def _download_config(model: str) -> Path:
         return Path(hf_hub_download(model, "config.json"))
     except (OSError, ValueError) as error:
         raise InputError(
-            f"model {model}: not a local folder, and not to be had from the Hugging Face hub "
-            f"({first_line(error)})"
+            f"model {model}: no such folder, and no such model could be downloaded; check the "
+            f"name. The Hugging Face hub's client says: {first_line(error)}"
         ) from None

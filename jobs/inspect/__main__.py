@@ -11,18 +11,20 @@ from jobs.dataset_text import count_rows, row_text, source_text
 from jobs.flags import Flags
 from pipeline.dataset.inspection import InspectSettings, inspect_dataset
 
+_VERIFIED = "every checksum and index is right"
+
 
 def describe(summary: Summary) -> str:
     shown = {"row": row_text, "source": source_text, "report": "the report is {}".format}
     if asked := [show(summary[name]) for name, show in shown.items() if name in summary]:
-        return "\n".join(asked)
+        return "\n".join([*asked, *[_VERIFIED] * summary["verified"]])
     settings, files = summary["settings"], summary["files"].values()
     facts = {
         "layout": f"{settings['layout']} ({', '.join(summary['keys'])})",
         "tokenizer": f"{settings['tokenizer']} ({summary['tokenizer']['vocab_size']:,} ids)",
         "formatter": summary["formatter"],
         "size": f"{sum(file['size'] for file in files):,} bytes in {len(files)} files",
-        "verified": "every checksum and index is right" if summary["verified"] else "",
+        "verified": _VERIFIED if summary["verified"] else "",
     }
     return table(count_rows(summary) | facts)
 

@@ -21,6 +21,8 @@ def describe(error: Exception) -> tuple[int, dict[str, Any]]:
     message = str(error)
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
+        if message == "Not Found":  # Most often the chat route.
+            message += ": this server completes text, at POST /v1/completions"
     elif isinstance(error, RequestError | ClientDisconnect):
         status = 400
     else:

@@ -32,7 +32,8 @@ class DataWorkers:
         self, most: int | None, shared: Sequence[AnyPath], cpus: int = 1, gpus: int = 0
     ) -> None:
         """`cpus` and `gpus` are for each worker of `map_with_setup`."""
-        total = ray.cluster_resources().get("CPU", 0)
+        kind = "GPU" if gpus else "CPU"
+        total = ray.cluster_resources().get(kind, 0)
         room = None if gpus else most_cpus(autoscaler_config(), total)
         self._most = min(filter(None, [most, room and room // cpus]), default=None)
         self._cpus, self._gpus = cpus, gpus
@@ -42,9 +43,9 @@ class DataWorkers:
         context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         self._shared.check_nodes()
-        if not ray.available_resources().get("CPU"):
+        if not ray.available_resources().get(kind):
             cause = f"all {total:g} are held by other jobs or by Serve" if total else "it has none"
-            log.warning("waiting for the cluster to free or add a CPU: %s", cause)
+            log.warning("waiting for the cluster to free or add a %s: %s", kind, cause)
 
     def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
         run = partial(_run, partial(_where_shared, self._shared, work))

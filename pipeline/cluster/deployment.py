@@ -14,8 +14,8 @@ from pipeline.api.access import Access
 from pipeline.api.app import Routes
 from pipeline.api.failures import RETRY_AFTER_SECONDS
 from pipeline.api.profile import EndpointProfile
-from pipeline.cluster import owner
 from pipeline.cluster.capacity import Placement
+from pipeline.cluster.owner import remove, serve_client
 from pipeline.cluster.replica import Replica
 from pipeline.errors import InputError, first_line
 
@@ -27,14 +27,15 @@ SERVED_APP = "codemill"
 ONGOING_PER_BATCH = 2
 MOST_QUEUED = 8192
 
-# A replica that is no longer needed first finishes its requests. Serve would give them 20 s.
-_DRAIN_SECONDS = 3600
+# A replica that is no longer needed first finishes its requests. Serve would give them 20 s;
+# this is as long as the `openai` client waits.
+_DRAIN_SECONDS = 600
 _LOGGING = {"log_level": "WARNING", "enable_access_log": False}
 
 
 def start_serve(listen: tuple[str, int] | None) -> None:
     """Make sure that Serve runs, and that it listens on this host and port if one is given."""
-    if listen and _client():
+    if listen and serve_client():
         if (current := listening()) == listen:
             return
         if apps := serve.status().applications:
@@ -45,7 +46,7 @@ def start_serve(listen: tuple[str, int] | None) -> None:
                 "move while it has apps; use its address, or wait for them to end"
             )
         serve.shutdown()
-    elif _client():
+    elif serve_client():
         return
 
     if listen:
@@ -61,22 +62,6 @@ def stop_idle_serve() -> None:
     with suppress(ray.exceptions.RayError):
         if not ray._private.worker.global_worker.node.is_head() and not serve.status().applications:
             serve.shutdown()
-
-
-@contextmanager
-def owning(app: str) -> Iterator[None]:
-    """Be the one command that runs `app`, and remove what a killed one left of it."""
-    actor = owner.claim(app)
-    try:
-        client = _client()
-        if left := client and client.get_serve_details()["applications"].get(app):
-            if left["source"] == "declarative":
-                raise InputError(f"`serve deploy` runs the app `{app}` on this cluster")
-            serve.delete(app)
-        yield
-    finally:
-        with suppress(ray.exceptions.RayError):  # The cluster may be what has ended.
-            ray.kill(actor)
 
 
 def application(
@@ -126,21 +111,16 @@ def deployed(
             raise InputError(f"no replica could start: {_cause(app, error)}") from None
         yield handle
     finally:
-        with suppress(ValueError, ray.exceptions.RayError, serve.exceptions.RayServeException):
-            owner.leave(app)
-            serve.delete(app)
+        with suppress(ray.exceptions.RayError, serve.exceptions.RayServeException):
+            remove(app)
 
 
 def listening() -> tuple[str, int] | None:
     """The host and port of a Serve that runs and has HTTP."""
-    client = _client()
+    client = serve_client()
     if client is None or not client.get_serve_details()["proxies"]:
         return None
     return client.http_config.host, client.http_config.port
-
-
-def _client() -> Any:
-    return serve.context._get_global_client(raise_if_no_controller_running=False)
 
 
 def _check_bindable(host: str, port: int) -> None:

@@ -75,9 +75,9 @@ def _on_serve(
     app: str,
     stack: ExitStack,
 ) -> Backend:
-    from pipeline.cluster import deployment
+    from pipeline.cluster import deployment, owner
 
-    stack.enter_context(deployment.owning(app))
+    stack.enter_context(owner.owning(app))
     placement = place(engine, scaling, *survey())
     served = _find_served(placement.engine)
     if served:

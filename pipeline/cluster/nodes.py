@@ -22,14 +22,17 @@ def survey() -> tuple[list[Nodes], list[Nodes]]:
     import ray
 
     free = [_nodes(1, each) for each in ray._private.state.available_resources_per_node().values()]
-    live = [_nodes(1, node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    addable = worker_types(autoscaler_config())
-    known = {(nodes.cpus, nodes.gpus) for nodes in addable}
-    return free, addable + [nodes for nodes in live if (nodes.cpus, nodes.gpus) not in known]
+    possible = worker_types(autoscaler_config())
+    addable = {(nodes.cpus, nodes.gpus) for nodes in possible}
+    for node in ray.nodes():
+        live = _nodes(1, node["Resources"])
+        if node["Alive"] and (_HEAD in node["Resources"] or (live.cpus, live.gpus) not in addable):
+            possible.append(live)
+    return free, possible
 
 
 def autoscaler_config() -> dict[str, Any]:
-    """Ray has no call for what can be added, but `ray up` leaves its config on the head."""
+    """Ray's autoscaler does not say what it can add, but `ray up` leaves its config on the head."""
     import ray
 
     here = ray.get_runtime_context().get_node_id()
@@ -53,10 +56,7 @@ def most_cpus(config: dict[str, Any], now: float) -> int | None:
     kinds = [nodes for nodes in worker_types(config) if nodes.cpus >= 1]
     if not kinds:
         return None
-    left, cpus = config.get("max_workers", _DEFAULT_MAX_WORKERS), 0
-    for nodes in sorted([n for n in kinds if not n.gpus] or kinds, key=lambda n: -n.cpus):
-        taken = min(nodes.number, left)
-        left, cpus = left - taken, cpus + taken * int(nodes.cpus)
+    cpus = sum(n.number * int(n.cpus) for n in [n for n in kinds if not n.gpus] or kinds)
     head = config["available_node_types"][config["head_node_type"]].get("resources", {})
     return int(max(cpus + head.get("CPU", 0), now))
 
@@ -71,13 +71,22 @@ def is_full() -> bool:
 
 
 def worker_types(config: dict[str, Any]) -> list[Nodes]:
-    """The most nodes of each type that an autoscaler with this config may start."""
+    """The most nodes of each type that an autoscaler with this config may start.
+
+    The limit on all workers goes to the largest types: once for work on GPUs, and once for CPUs.
+    """
     overall = config.get("max_workers", _DEFAULT_MAX_WORKERS)
-    return [
-        _nodes(min(number, overall), kind.get("resources", {}))
+    kinds = [
+        _nodes(number, kind.get("resources", {}))
         for name, kind in config.get("available_node_types", {}).items()
         if (number := kind.get("max_workers", 0 if name == config["head_node_type"] else overall))
     ]
+    left, allowed = {True: overall, False: overall}, []
+    for nodes in sorted(kinds, key=lambda nodes: (-nodes.gpus, -nodes.cpus)):
+        number = min(nodes.number, left[nodes.gpus > 0])
+        left[nodes.gpus > 0] -= number
+        allowed += [nodes._replace(number=number)] if number else []
+    return allowed
 
 
 def _nodes(number: int, resources: dict[str, float]) -> Nodes:

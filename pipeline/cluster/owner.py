@@ -1,49 +1,81 @@
-"""The actor that stands for a command, so that its replicas can tell when it has gone."""
+"""An app that belongs to a command, and is removed when the command ends, however it ends."""
 
 import asyncio
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import ray
+from ray import serve
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pipeline.errors import InputError
 
 _NAMESPACE = "codemill"
+_GRACE_SECONDS = 20  # For the requests in hand.
+_POLL_SECONDS = 0.1
 
 
 class _Owner:
-    """Ray ends it with the process that made it, however that process ends."""
-
-    def __init__(self) -> None:
-        self._left = asyncio.Event()
-
-    async def leave(self) -> None:
-        self._left.set()
+    """Ray ends it with the process that made it."""
 
     async def wait(self) -> None:
-        await self._left.wait()
+        await asyncio.Event().wait()
 
 
-def claim(app: str) -> Any:
-    """An app has one owner at a time."""
+@contextmanager
+def owning(app: str) -> Iterator[None]:
+    """Be the one command that runs `app`, and remove what a killed one left of it."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     options = {"name": app, "namespace": _NAMESPACE, "scheduling_strategy": here}
-    # Each replica keeps a call of `wait` open, and `leave` must still get in.
-    actor = ray.remote(num_cpus=0, max_concurrency=1 << 17)(_Owner)
     try:
-        return actor.options(**options).remote()
+        owner = ray.remote(num_cpus=0)(_Owner).options(**options).remote()
     except ValueError:
         raise InputError(f"another command runs the app `{app}` on this cluster") from None
+    try:
+        if _details(app).get("source") == "declarative":
+            raise InputError(f"`serve deploy` runs the app `{app}` on this cluster")
+        remove(app)
+        yield
+    finally:
+        with suppress(ray.exceptions.RayError):  # The cluster may be what has ended.
+            ray.kill(owner)
 
 
-def leave(app: str) -> None:
-    ray.get_actor(app, _NAMESPACE).leave.remote()
-
-
-def has_left_in_order(app: str) -> bool:
-    """Block until the app's owner leaves, or is killed."""
+def remove_when_unowned(app: str) -> None:
+    """For a replica's thread. Left alone, a killed command's app would hold its CPUs for ever."""
     with suppress(ValueError, ray.exceptions.RayActorError):
         ray.get(ray.get_actor(app, _NAMESPACE).wait.remote())
-        return True
-    return False
+    remove(app)
+
+
+def remove(app: str) -> None:
+    """Serve would wait for as long as a replica may drain, even for one that has no node yet."""
+    if not (details := _details(app)):
+        return
+    busy = {
+        replica["actor_name"]
+        for deployment in details["deployments"].values()
+        for replica in deployment["replicas"]
+        if replica.get("node_id") and replica["state"] != "STARTING"
+    }
+    serve.delete(app, _blocking=False)
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while _details(app):  # From now on these list no replicas.
+        spared = busy if time.monotonic() < deadline else ()
+        for actor in ray.util.list_named_actors(all_namespaces=True):
+            if actor["name"].startswith(f"SERVE_REPLICA::{app}#") and actor["name"] not in spared:
+                with suppress(ValueError):  # It has ended.
+                    ray.kill(ray.get_actor(**actor))
+        time.sleep(_POLL_SECONDS)
+
+
+def serve_client() -> Any:
+    """None if Serve does not run."""
+    return serve.context._get_global_client(raise_if_no_controller_running=False)
+
+
+def _details(app: str) -> dict[str, Any]:
+    client = serve_client()
+    return dict(client.get_serve_details()["applications"].get(app, {})) if client else {}

@@ -1,21 +1,18 @@
 """One Serve replica: an engine, its HTTP app, and `complete` for callers with a handle."""
 
 import threading
-import time
 from typing import Any
 
 from ray import serve
 
 from pipeline.api.app import Routes, make_app
-from pipeline.cluster import owner
 from pipeline.cluster.capacity import Placement
 from pipeline.cluster.metrics import start_reporting
+from pipeline.cluster.owner import remove_when_unowned
 from pipeline.engine.request import Request, Result
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError
 from pipeline.model_files import identify_model
-
-_GRACE_SECONDS = 20  # For the requests in hand, once the command has ended.
 
 
 class Replica:
@@ -33,7 +30,7 @@ class Replica:
         start_reporting(lambda: self._engine.load)
         if is_owned:
             app = serve.get_replica_context().app_name
-            threading.Thread(target=self._end_with_owner, args=(app,), daemon=True).start()
+            threading.Thread(target=remove_when_unowned, args=(app,), daemon=True).start()
 
     def __serve_build_asgi_app__(self) -> Any:
         return make_app(self._engine, self._placement.engine.model, *self._routes)
@@ -54,9 +51,3 @@ class Replica:
 
     async def check_health(self) -> None:
         self._engine.check_health()
-
-    def _end_with_owner(self, app: str) -> None:
-        if not owner.has_left_in_order(app):
-            serve.delete(app, _blocking=False)  # Left alone, it would hold CPUs or GPUs for ever.
-        time.sleep(_GRACE_SECONDS)
-        self._engine.close()

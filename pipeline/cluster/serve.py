@@ -87,10 +87,10 @@ def serving(settings: ServeSettings, address: str | None = None) -> Iterator[dic
     """Yield a summary once the routes answer. They end with the block."""
     read_config(settings.engine.model)
     with connected(find_cluster(address) or LOCAL), ExitStack() as stack:
-        from pipeline.cluster import deployment
+        from pipeline.cluster import deployment, owner
 
         app = deployment.SERVED_APP
-        stack.enter_context(deployment.owning(app))
+        stack.enter_context(owner.owning(app))
         placement = place(settings.engine, settings.scaling, *survey())
         deployment.start_serve((settings.host, settings.port))
         stack.callback(deployment.stop_idle_serve)

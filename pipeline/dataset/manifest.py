@@ -122,7 +122,10 @@ class Manifest(BaseModel, frozen=True):
             DATASET.check(path, fields)
             manifest = cls.model_validate(fields)
         except FileNotFoundError:
-            raise InputError(f"{prefix}: no dataset here ({path.name} is missing)") from None
+            inside = prefix.path.glob("*_manifest.json") if isinstance(prefix.path, Path) else ()
+            names = sorted(str(each).removesuffix("_manifest.json") for each in inside)
+            hint = f"; name one by its prefix, such as {names[0]}" if names else ""
+            raise InputError(f"{prefix}: no dataset here ({path.name} is missing){hint}") from None
         except ValueError as error:
             cause = explain(error) if isinstance(error, ValidationError) else error
             raise InputError(f"{path}: the manifest is damaged ({cause})") from None

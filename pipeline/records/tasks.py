@@ -138,8 +138,8 @@ def _download(name: str) -> Path:
         return Path(hf_hub_download(repository, file, repo_type="dataset"))
     except (OSError, ValueError) as error:
         raise InputError(
-            f"tasks {name}: {repository} is not to be had from the Hugging Face hub "
-            f"({first_line(error)}); give the path of a copy"
+            f"tasks {name}: cannot download {repository}; give the path of a copy of the tasks "
+            f"in its place. The Hugging Face hub's client says: {first_line(error)}"
         ) from None
 
 

@@ -24,6 +24,13 @@ def format_metric(name: str, value: float, sign: str = "") -> str:
     return f"{value:{sign}.1%}"
 
 
+def format_interval(name: str, low: float, high: float, sign: str = "") -> str:
+    """Resampling tasks that all score alike shows no spread, which is not certainty."""
+    if low == high:
+        return "no interval, as the tasks score alike"
+    return f"95% interval: {format_metric(name, low, sign)} to {format_metric(name, high, sign)}"
+
+
 def scope(summary: dict[str, Any]) -> str:
     """Which of the tasks a score covers."""
     count, whole = summary["tasks"], summary["tasks_in_file"]
@@ -61,6 +68,7 @@ def render_report(
         scope=scope(summary),
         cleaning=cleaning(summary),
         metric=format_metric,
+        interval=format_interval,
         curve=_curve(list(by_task.values())) if summary["kind"] == "pass@k" else [],
         tasks=tasks,
         hidden_tasks=len(by_task) - len(tasks),

@@ -134,7 +134,8 @@ def _finder(name: str) -> Finder:
                 return None  # Offline, with only the files that an earlier run needed.
             raise InputError(
                 f"tokenizer {name}: not a local path, not one of {', '.join(PRESETS)}, "
-                f"and not to be had from the Hugging Face hub ({first_line(error)})"
+                "and no such tokenizer could be downloaded; check the name. "
+                f"The Hugging Face hub's client says: {first_line(error)}"
             ) from None
 
     return download

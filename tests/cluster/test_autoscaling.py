@@ -90,7 +90,9 @@ def test_a_deployed_config_adds_a_replica_under_load_and_removes_it_with_no_requ
     def replicas():
         app = elastic.get("/api/serve/applications/").json()["applications"]["codemill"]
         assert app["status"] != "DEPLOY_FAILED", app["message"]
-        return [r["state"] for each in app["deployments"].values() for r in each["replicas"]]
+        if deployment := app["deployments"].get("Replica"):
+            assert deployment["deployment_config"]["graceful_shutdown_timeout_s"] >= 600
+            return [replica["state"] for replica in deployment["replicas"]]
 
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
 

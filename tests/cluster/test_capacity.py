@@ -50,6 +50,13 @@ def test_trainers_fit_the_cluster():
         place_trainers(9, "auto", 16, gpus, gpus)
 
 
+def test_types_with_gpus_share_the_limit_on_all_workers():
+    kinds = {name: {"resources": {"CPU": 4, "GPU": n}} for name, n in (("small", 1), ("large", 2))}
+    possible = worker_types(CONFIG | {"available_node_types": kinds, "max_workers": 3})
+    with pytest.raises(InputError, match="the cluster can have 6"):
+        place_trainers(7, "auto", 16, [HEAD], possible)
+
+
 def test_a_pool_asks_for_no_more_cpus_than_can_be_added_and_for_no_gpu_node():
     assert most_cpus(CONFIG, 0) == 32 * 16
     assert most_cpus(CONFIG | {"max_workers": 3}, 0) == 3 * 16

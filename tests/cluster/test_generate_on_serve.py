@@ -4,6 +4,8 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -15,6 +17,23 @@ from tests.task_files import humaneval_tasks
 from tests.waiting import wait_until
 
 pytestmark = pytest.mark.ray
+
+UNPLACED = """
+from ray import serve
+from pipeline.cluster import deployment, owner
+from pipeline.cluster.capacity import Placement
+from pipeline.cluster.connection import connected, find_cluster
+from pipeline.engine.settings import EngineSettings
+from tests.waiting import wait_until
+
+with connected(find_cluster(None)), owner.owning("unplaced"):
+    deployment.start_serve(None)
+    app = deployment.application(Placement(EngineSettings(), 1, 1, 99), 1, None, is_owned=True)
+    serve.api._run(app, name="unplaced", route_prefix=None, _blocking=False)
+    wait_until(lambda: "STARTING" in str(serve.status()))
+    owner.remove("unplaced")
+    print("left" if serve.status().applications else "removed")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +58,11 @@ def test_a_submitted_job_on_two_replicas_gives_the_same_samples(cluster, job, ex
     assert status == 0 and '"engine": "ray"' in log, log
     assert (tmp_path / "s.jsonl").read_bytes() == expected
     assert not cluster.actor_pids("ServeReplica")
+
+
+def test_a_replica_that_never_gets_a_node_does_not_hold_up_the_end(cluster):
+    with cluster.child(sys.executable, "-c", UNPLACED, stdout=subprocess.PIPE) as process:
+        assert process.communicate(timeout=120)[0].split() == ["removed"]
 
 
 def test_a_killed_driver_then_a_killed_replica_lose_nothing(cluster, job, expected, tmp_path):

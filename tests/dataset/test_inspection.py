@@ -29,6 +29,7 @@ def test_a_row_is_shown_with_its_loss_mask(codemill, prefix):
 @pytest.mark.parametrize("name", ["labels.bin", "input_ids.idx", "tokenizer/tokenizer.json"])
 def test_verify_names_a_file_with_one_changed_bit(codemill, prefix, name):
     assert "every checksum and index is right" in codemill("inspect", prefix, "--verify")[1]
+    assert "every checksum" in codemill("inspect", prefix, "--verify", "--row", 0)[1]
     path = Path(f"{prefix}_{name}")
     data = bytearray(path.read_bytes())
     data[-3] ^= 1
@@ -40,6 +41,7 @@ def test_verify_names_a_file_with_one_changed_bit(codemill, prefix, name):
 def test_what_cannot_be_shown_gets_a_clear_error(codemill, prefix):
     assert "has rows 0 to 0, not 1" in codemill("inspect", prefix, "--row", 1)[2]
     assert "no dataset here" in codemill("inspect", f"{prefix}x")[2]
+    assert f"such as {prefix}" in codemill("inspect", prefix.parent)[2]
     Path(f"{prefix}_labels.bin").write_bytes(b"")
     assert "labels.bin has 0 bytes" in codemill("inspect", prefix)[2]
     Path(f"{prefix}_manifest.json").write_text('{"format_version": 2}')

@@ -7,6 +7,7 @@ import pytest
 
 from pipeline.scoring.estimates import interval, paired_interval, pass_at_k
 from pipeline.scoring.line_completion import edit_similarity, task_from_source, without_literals
+from pipeline.scoring.report import format_interval
 from pipeline.scoring.words import Words
 
 
@@ -75,3 +76,8 @@ def test_words_are_judged_whole(answer, predicted, hits):
     pieces = sorted({*answer.split("|"), *predicted.split("|")})
     ids = ([pieces.index(piece) for piece in text.split("|")] for text in (answer, predicted))
     assert list(Words([piece.encode() for piece in pieces]).judge(*ids)) == hits
+
+
+def test_tasks_that_all_fail_are_not_shown_as_a_certain_zero():
+    assert format_interval("pass@1", *interval([(0, 1)] * 2)).startswith("no interval")
+    assert format_interval("pass@1", *interval([(0, 1), (1, 1)])) == "95% interval: 0.0% to 100.0%"
