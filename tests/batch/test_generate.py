@@ -122,7 +122,7 @@ def test_the_profile_takes_its_flag_from_the_row_or_the_command(generate):
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        (["--model", "/no/such/model"], 1, "model /no/such/model: not a local folder"),
+        (["--model", "/no/such/model"], 1, "model /no/such/model: no such folder"),
         (["--top-p", 2], 2, "--top-p should be less than or equal to 1"),
         (["--replicas", "2:1"], 2, "expected MIN:MAX"),
         (["--dtype", "int4"], 2, "unknown type 'int4'"),

@@ -215,7 +215,7 @@ def test_compare(score, codemill, tmp_path):
     metric = summary["metrics"]["pass@1"]
     assert (metric["first"], metric["difference"]) == pytest.approx((10 / 30, 14 / 30))
     assert metric["interval"] == pytest.approx([14 / 30 - 0.2, 14 / 30 + 0.2], abs=0.04)
-    assert "+0.0% to +0.0%, which holds 0" in codemill("compare", tmp_path / "a", tmp_path / "a")[1]
+    assert "+0.0%  (no interval" in codemill("compare", tmp_path / "a", tmp_path / "a")[1]
 
     write_jsonl(score.tasks, [task | {"test": "check = id"} for task in humaneval_tasks(2)])
     score("--reference")
