@@ -16,7 +16,7 @@ from pipeline.corpus.languages import PYTHON, language_of
 from pipeline.corpus.parts import PartSummary, count
 from pipeline.corpus.settings import PrepareSettings
 from pipeline.corpus.units import Unit
-from pipeline.records.parsing import MalformedError, text_field
+from pipeline.records.parsing import MalformedError, printable_field, text_field
 from pipeline.records.reading import RecordReader
 from pipeline.records.tables import ALL_FIELDS
 
@@ -120,7 +120,7 @@ class Screen:
         return screened
 
     def _label(self, record: dict[str, Any]) -> int:
-        value = record.get("label")
+        value = printable_field(record, "label")
         if isinstance(value, str | int) and (name := str(value).strip()) in self._labels:
             return self._labels[name]
         if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,9}(\.0*)?\s*", value):
@@ -142,7 +142,7 @@ class Screen:
 
     def _split(self, record: dict[str, Any], text: str) -> int:
         """By the repository, or else the text as it was read, so that copies stay together."""
-        names = (record.get(field) for field in _REPOSITORY_FIELDS)
+        names = (printable_field(record, field) for field in _REPOSITORY_FIELDS)
         key = next((str(n) for n in names if isinstance(n, str | int) and n != ""), text)
         digest = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
         return bisect_right(self._split_ends, int.from_bytes(digest[:6]) / (1 << 48))

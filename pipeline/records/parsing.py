@@ -61,6 +61,16 @@ def text_field(record: dict[str, Any], name: str) -> str:
     return text
 
 
+def printable_field(record: dict[str, Any], name: str) -> Any:
+    """The value or None. A pickle can hold an integer that Python refuses to turn into text."""
+    value = record.get(name)
+    try:
+        str(value)
+    except ValueError:
+        raise MalformedError(f"`{name}` holds a number with too many digits") from None
+    return value
+
+
 def _parse_leniently(line: bytes) -> Any:
     """Allow what orjson refuses: a BOM, NaN, huge numbers, and bad text in unused fields."""
     try:

@@ -1,6 +1,7 @@
 """The special tokens of CodeXGLUE's code completion tasks."""
 
 import re
+from itertools import chain
 from pathlib import Path
 
 from tokenizers import AddedToken
@@ -46,4 +47,7 @@ def _read_literals(path: Path) -> dict[str, list[str]]:
     lists = [values[kind] for kind in _LITERAL_KINDS if kind in values]
     if not lists or not all(isinstance(each, list) for each in lists):
         raise InputError(f"{path}: expected lists of literals under {', '.join(_LITERAL_KINDS)}")
+    for literal in chain.from_iterable(lists):
+        if re.search("[\ud800-\udfff]", str(literal)):
+            raise InputError(f"{path}: {literal!a:.60} holds a lone surrogate")
     return values

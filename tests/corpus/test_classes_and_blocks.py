@@ -46,6 +46,16 @@ def test_classes_that_are_named_by_numbers_are_never_taken_as_indexes(prepare):
     assert [int(row["labels"]) for row in open_dataset(prepare.prefix)] == [1, 1, 1, 2]
 
 
+def test_a_pickled_number_that_is_too_long_to_print_costs_one_record(prepare):
+    changes = [{"label": 10**5000}, {"label": [10**5000]}, {"repo": 10**5000}, {"id": 10**5000}]
+    records = [{"prompt": "x", "label": 1} | change for change in changes]
+    (shard := prepare.shard.with_name("a.pkl")).write_bytes(pickle.dumps(records))
+    prepare(shard, "--layout", "labelled", "--split", "1,0", "--max-reject-rate", 1)
+    assert [reject["reason"] for reject in read_jsonl(f"{prepare.prefix}_rejects.jsonl")] == [
+        f"`{name}` holds a number with too many digits" for name in ("label", "label", "repo")
+    ]
+
+
 @pytest.fixture
 def theirs(tokenizer_dir):
     """The tokenizer as CodeXGLUE builds it, with transformers."""
@@ -116,6 +126,17 @@ def test_the_published_literals_each_become_one_token(prepare, public_data):
     prepare(path, *flags, "--tokenizer", public_data / "codegen-tokenizer")
     row = [50295, *range(50303, 50303 + len(names)), 50296]
     assert megatron_columns(prepare.prefix, "input_ids") == [(row,)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('{"str": "a"}', "expected lists"), (r'{"str": ["\ud800"]}', r"'\ud800' holds a lone surr")],
+)
+def test_unusable_literals_are_refused_with_the_file(prepare, tmp_path, text, cause):
+    (literals := tmp_path / "literals.json").write_text(text)
+    shard = write_jsonl(prepare.shard, [{"code": "x"}])
+    error = prepare.fails(shard, "--layout", "blocks", "--literals", literals)
+    assert f"{literals}: {cause}" in error
 
 
 def test_too_few_tokens_for_a_block_is_an_error(prepare):
