@@ -14,6 +14,7 @@ import torch
 
 from pipeline.engine.intake import Intake
 from pipeline.engine.job import Job, settle
+from pipeline.engine.memory import HeapTrimmer
 from pipeline.engine.request import Request, Result, Submission, Watch
 from pipeline.engine.scheduler import Scheduler
 from pipeline.errors import EngineStoppedError, RequestError
@@ -84,10 +85,12 @@ class Engine:
         reason = "the engine is closed"
         try:
             torch.set_num_threads(self._threads)  # OpenMP keeps this count per thread.
+            heap = HeapTrimmer()
             with torch.inference_mode():
                 while self._take_requests():
                     self._scheduler.step()
                     self.load = self._scheduler.load
+                    heap.trim_if_due()
         except BaseException as error:
             log.exception("the engine failed")
             reason = f"the engine failed: {error!r}"

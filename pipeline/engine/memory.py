@@ -5,6 +5,7 @@ import math
 import mmap
 import os
 import platform
+import time
 from contextlib import suppress
 
 import torch
@@ -12,6 +13,7 @@ import torch
 from pipeline.memory import free_memory
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # From malloc.h.
+_TRIM_SECONDS = 30
 
 
 def free_bytes(device: str) -> int:
@@ -47,3 +49,17 @@ def keep_freed_memory() -> None:
         mallopt(_MMAP_THRESHOLD, 32 << 20)  # The most that it takes.
         mallopt(_TRIM_THRESHOLD, 256 << 20)
         mallopt(_TOP_PAD, 64 << 20)  # A thread's heaps have this size, and are then kept.
+
+
+class HeapTrimmer:
+    """Kept memory fragments under batches of many sizes, so the process would go on growing.
+    A trim returns the free pages, and the next steps fault in those that they need."""
+
+    def __init__(self) -> None:
+        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # glibc's alone.
+        self._last = time.monotonic()
+
+    def trim_if_due(self) -> None:
+        if self._trim and time.monotonic() - self._last >= _TRIM_SECONDS:
+            self._trim(ctypes.c_size_t(0))
+            self._last = time.monotonic()
