@@ -184,7 +184,7 @@ def test_inspect_reads_a_dataset_where_it_lies(prepare, s3, here, job, shard, co
 @contextmanager
 def unreliable(server):
     """Stands before the server. It refuses some requests, and cuts some answers short."""
-    rng, faults, parts = random.Random(0), [], set()
+    rng, faults, seen, lost_uploads = random.Random(0), [], set(), set()
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -192,9 +192,10 @@ def unreliable(server):
         def relay(self):
             sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             fault = rng.choices([None, "refused", "cut"], [8, 1, 1])[0]
-            if "partNumber" in self.path and self.path not in parts:
-                fault = "cut"  # So that every part arrives twice.
-                parts.add(self.path)
+            begins = self.path.endswith("?uploads")
+            if (begins or "partNumber" in self.path) and self.path not in seen:
+                fault = "cut"  # So that every upload is begun twice, and every part arrives twice.
+                seen.add(self.path)
             faults.append(fault)
             if fault == "refused":
                 return self.send_error(503)
@@ -203,6 +204,8 @@ def unreliable(server):
             with behind.getresponse() as reply:
                 body, headers = reply.read(), dict(reply.headers)
             behind.close()
+            if begins and fault:
+                lost_uploads.add(re.search("<UploadId>(.+)</UploadId>", body.decode())[1])
             if headers.pop("Transfer-Encoding", None):
                 headers["Content-Length"] = len(body)
             self.close_connection = fault == "cut"
@@ -221,19 +224,24 @@ def unreliable(server):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
         threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{proxy.server_port}", faults
+            yield f"http://127.0.0.1:{proxy.server_port}", faults, lost_uploads
         finally:
             proxy.shutdown()
 
 
 def test_passing_errors_change_nothing(prepare, s3, here, job, shard, monkeypatch):
     monkeypatch.setattr("pipeline.stores.store.ATTEMPTS", 14)
-    with unreliable(s3) as (url, faults):
+    with unreliable(s3) as (url, faults, lost_uploads):
         monkeypatch.setenv("AWS_ENDPOINT_URL", url)
         prepare(*job)
     assert min(faults.count("refused"), faults.count("cut")) > 5
     assert_same(s3.files(here), on_disk(prepare, shard))
-    assert not s3.uploads()
+    # An upload whose id never arrived is the only kind that stays open, and it is empty.
+    assert {upload["UploadId"] for upload in s3.uploads()} == lost_uploads != set()
+    for upload in s3.uploads():
+        named = {"Bucket": "data", "Key": upload["Key"], "UploadId": upload["UploadId"]}
+        assert not s3.client.list_parts(**named).get("Parts")
+        s3.client.abort_multipart_upload(**named)
     monkeypatch.setattr("pipeline.stores.store.ATTEMPTS", 2)
     assert re.search(r"s3://data/\S+: Could not connect", prepare.fails(*job))
 
