@@ -11,12 +11,12 @@ import transformers
 
 from benchmarks.generate.ours import settings_for
 from benchmarks.generate.work import Work
-from pipeline.engine.architectures import take_weights
-from pipeline.engine.linear import Linear
+from pipeline.engine.batch import Chunk
+from pipeline.engine.kernels.host_memory import keep_freed_memory
+from pipeline.engine.kernels.linear import Linear
 from pipeline.engine.loading import load_model
-from pipeline.engine.memory import keep_freed_memory
-from pipeline.engine.model import Chunk
-from pipeline.engine.transformer import Transformer
+from pipeline.engine.model.architectures import take_weights
+from pipeline.engine.model.transformer import Transformer
 
 _PROMPT, _GENERATED = 145, 45  # The means over HumanEval's steps.
 _BATCHES = ((1, 1), (16, 1), (128, 1), (12, 10))  # Prompts, and samples of each.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.engine.patterns import Pattern
+from pipeline.engine.constraints.patterns import Pattern
 from pipeline.engine.request import Options, Request, Result
 from pipeline.errors import RequestError
 

@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from pipeline.batch.job import Backend
-from pipeline.engine.patterns import Pattern
+from pipeline.engine.constraints.patterns import Pattern
 from pipeline.engine.request import Options, Request, Result, Sample
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import EngineStoppedError, InputError, RequestError

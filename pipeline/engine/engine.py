@@ -13,10 +13,10 @@ from typing import NamedTuple, Self
 import torch
 
 from pipeline.engine.intake import Intake
-from pipeline.engine.job import Job, settle
-from pipeline.engine.memory import HeapTrimmer
+from pipeline.engine.kernels.host_memory import HeapTrimmer
 from pipeline.engine.request import Request, Result, Submission, Watch
-from pipeline.engine.scheduler import Scheduler
+from pipeline.engine.scheduling.inflight import Job, settle
+from pipeline.engine.scheduling.scheduler import Scheduler
 from pipeline.errors import EngineStoppedError, RequestError
 
 log = logging.getLogger(__name__)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from tokenizers import Tokenizer
 
-from pipeline.engine.hypothesis import Hypothesis
-from pipeline.engine.patterns import Pattern
+from pipeline.engine.constraints.hypothesis import Hypothesis
+from pipeline.engine.constraints.patterns import Pattern
+from pipeline.engine.constraints.rules import Place, Rules, WordLists
 from pipeline.engine.request import Options, Request
-from pipeline.engine.rules import Place, Rules, WordLists
 from pipeline.errors import RequestError
 from pipeline.tokenizer.closed import explain_failure
 from pipeline.tokenizer.vocabulary import Vocabulary

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 import transformers
 
-from pipeline.engine.architectures import shape_fault, take_weights
 from pipeline.engine.engine import Engine
-from pipeline.engine.int8 import Int8Linear
 from pipeline.engine.intake import Intake
-from pipeline.engine.linear import Linear
-from pipeline.engine.memory import free_bytes, keep_freed_memory, limit_kernel_caches
-from pipeline.engine.scheduler import Scheduler
+from pipeline.engine.kernels.host_memory import free_bytes, keep_freed_memory, limit_kernel_caches
+from pipeline.engine.kernels.int8 import Int8Linear
+from pipeline.engine.kernels.linear import Linear
+from pipeline.engine.model.architectures import shape_fault, take_weights
+from pipeline.engine.model.transformer import Transformer
+from pipeline.engine.scheduling.scheduler import Scheduler
 from pipeline.engine.settings import EngineSettings
-from pipeline.engine.transformer import Transformer
 from pipeline.errors import InputError, first_line
 from pipeline.model_files import check_weights
 from pipeline.tokenizer.vocabulary import Vocabulary

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.engine.patterns import Pattern
+from pipeline.engine.constraints.patterns import Pattern
 from pipeline.errors import RequestError, explain
 
 MAX_PATTERN_CHARS = 200

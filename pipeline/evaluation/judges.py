@@ -9,8 +9,8 @@ import torch
 
 from pipeline.dataset.locating import Located
 from pipeline.dataset.reader import Rows
-from pipeline.engine.forward import Classifier, NextTokens
 from pipeline.engine.settings import EngineSettings
+from pipeline.evaluation.passes import Classifier, NextTokens
 from pipeline.scoring.words import Words
 from pipeline.tokenizer.loading import load_tokenizer
 from pipeline.tokenizer.vocabulary import Vocabulary

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from pipeline.engine.intake import Intake
-from pipeline.engine.job import Job
 from pipeline.engine.request import Options, Request
-from pipeline.engine.scheduler import Scheduler
+from pipeline.engine.scheduling.inflight import Job
+from pipeline.engine.scheduling.scheduler import Scheduler
 from pipeline.tokenizer.vocabulary import Vocabulary
 
 ROWS = 1024  # More than the tokenizer has tokens.

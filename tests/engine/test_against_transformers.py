@@ -4,11 +4,11 @@ import pytest
 import torch
 import transformers
 
-from pipeline.engine import attention, linear
+from pipeline.engine.kernels import attention, linear
 from pipeline.engine.loading import build_engine
+from pipeline.engine.model.transformer import Weights
 from pipeline.engine.request import Options, Request
 from pipeline.engine.settings import EngineSettings
-from pipeline.engine.transformer import Weights
 from tests.small_models import small_model
 
 ARCHITECTURES = ["codegen", "gpt2", "llama"]

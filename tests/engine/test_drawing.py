@@ -3,7 +3,7 @@ import pytest
 import torch
 import transformers
 
-from pipeline.engine.drawing import draw
+from pipeline.engine.decoding.draw import draw
 from pipeline.engine.request import Options
 
 DRAWS = 6000
@@ -43,7 +43,7 @@ def test_dropping_the_tokens_outside_top_k_changes_no_draw(monkeypatch):
     logits = torch.randn(100, 3000, generator=torch.Generator().manual_seed(0))
     options = [Options(top_k=1 + row, top_p=0.7 if row % 2 else 1) for row in range(100)]
     few = draw(logits, options, [np.random.default_rng(row) for row in range(100)])
-    monkeypatch.setattr("pipeline.engine.drawing._FEW", 0)
+    monkeypatch.setattr("pipeline.engine.decoding.draw._FEW", 0)
     assert few == draw(logits, options, [np.random.default_rng(row) for row in range(100)])
 
 

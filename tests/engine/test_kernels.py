@@ -6,12 +6,12 @@ import torch
 import transformers
 from torch.overrides import TorchFunctionMode
 
-from pipeline.engine import attention, int8, memory
-from pipeline.engine.decode_attention import GroupedDecode, InPlaceDecode
-from pipeline.engine.job import Job
+from pipeline.engine.batch import Chunk
+from pipeline.engine.kernels import attention, host_memory, int8
+from pipeline.engine.kernels.cpu_attention import GroupedDecode, InPlaceDecode
 from pipeline.engine.loading import build_engine
-from pipeline.engine.model import Chunk
 from pipeline.engine.request import Options, Request
+from pipeline.engine.scheduling.inflight import Job
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import UsageError
 from tests.small_models import small_model
@@ -135,5 +135,5 @@ def test_free_memory_respects_a_containers_limit(monkeypatch, tmp_path, limit, m
     for name, text in files.items():
         (tmp_path / f"memory.{name}").write_text(text + "\n")
     monkeypatch.setattr("pipeline.memory._CGROUP", tmp_path)
-    free = memory.free_bytes("cpu")
+    free = host_memory.free_bytes("cpu")
     assert free == most if most else free > 9000

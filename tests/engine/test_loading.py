@@ -6,11 +6,11 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from pipeline.engine.forward import Classifier, NextTokens
 from pipeline.engine.loading import build_engine, load_engine, placing
 from pipeline.engine.request import Options, Request
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError
+from pipeline.evaluation.passes import Classifier, NextTokens
 from tests.small_models import small_model
 
 

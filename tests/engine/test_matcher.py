@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from pipeline.engine.matcher import Matcher
-from pipeline.engine.patterns import Pattern
+from pipeline.engine.constraints.matcher import Matcher
+from pipeline.engine.constraints.patterns import Pattern
 from pipeline.tokenizer.vocabulary import Vocabulary
 from tests.references import has_word
 

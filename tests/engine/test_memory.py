@@ -3,8 +3,8 @@ import platform
 
 import pytest
 
-from pipeline.engine import memory
 from pipeline.engine.engine import Engine
+from pipeline.engine.kernels import host_memory
 from pipeline.engine.request import Options, Request
 from tests.engine.fakes import Bench
 
@@ -16,7 +16,7 @@ SIZE = 100_000  # Small enough to come from the heap.
 def test_a_working_engine_returns_the_pages_of_holes_in_the_heap(
     tokenizer, monkeypatch, seconds, kept
 ):
-    monkeypatch.setattr(memory, "_TRIM_SECONDS", seconds)
+    monkeypatch.setattr(host_memory, "_TRIM_SECONDS", seconds)
     bench, libc = Bench(tokenizer), ctypes.CDLL(None)
     libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
     blocks = sorted(ctypes.memset(libc.malloc(SIZE), 1, SIZE) for _ in range(401))

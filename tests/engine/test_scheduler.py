@@ -6,7 +6,7 @@ from tokenizers import Tokenizer, decoders, models
 
 from pipeline.engine.engine import Engine
 from pipeline.engine.request import Options, Request
-from pipeline.engine.scheduler import Scheduler
+from pipeline.engine.scheduling.scheduler import Scheduler
 from pipeline.errors import EngineStoppedError, InputError, RequestError
 from tests.engine.fakes import Bench, endless, noise
 

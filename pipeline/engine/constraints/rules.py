@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.engine.matcher import Matcher
-from pipeline.engine.patterns import Pattern
+from pipeline.engine.constraints.matcher import Matcher
+from pipeline.engine.constraints.patterns import Pattern
 from pipeline.tokenizer.vocabulary import Vocabulary
 
 _CACHED_MASKS = 128

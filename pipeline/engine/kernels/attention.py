@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pipeline.engine.decode_attention import GroupedDecode, InPlaceDecode
-from pipeline.engine.model import Chunk
+from pipeline.engine.batch import Chunk
+from pipeline.engine.kernels.cpu_attention import GroupedDecode, InPlaceDecode
 
 
 class BatchAttention:

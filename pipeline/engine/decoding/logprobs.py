@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pipeline.engine.hypothesis import Hypothesis
+from pipeline.engine.constraints.hypothesis import Hypothesis
 from pipeline.engine.request import TokenLogprob
 from pipeline.tokenizer.vocabulary import Vocabulary
 

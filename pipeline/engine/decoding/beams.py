@@ -13,10 +13,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pipeline.engine.hypothesis import Hypothesis
+from pipeline.engine.constraints.hypothesis import Hypothesis
+from pipeline.engine.constraints.masks import block, gains
+from pipeline.engine.decoding.logprobs import with_logprobs
 from pipeline.engine.intake import Accepted
-from pipeline.engine.logprobs import with_logprobs
-from pipeline.engine.masks import block, gains
 
 _PICKS_PER_BEAM = 2
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pipeline.engine.linear import kernel_works
+from pipeline.engine.kernels.linear import kernel_works
 
 _SPREAD = 16  # Inputs that are mixed. More gain nothing on SmolLM2.
 _TINY = 1e-30

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.engine.beams import BeamSearch, advance_beams
-from pipeline.engine.job import Job, settle
-from pipeline.engine.logprobs import NOT_FINITE
-from pipeline.engine.model import Chunk, Model, Slots
+from pipeline.engine.batch import Chunk, Model, Slots
+from pipeline.engine.decoding.beams import BeamSearch, advance_beams
+from pipeline.engine.decoding.logprobs import NOT_FINITE
+from pipeline.engine.decoding.sampler import Sampler, advance_samplers
 from pipeline.engine.request import Load
-from pipeline.engine.sampling import Sampler, advance_samplers
-from pipeline.engine.slots import Lease, SlotPool
+from pipeline.engine.scheduling.inflight import Job, settle
+from pipeline.engine.scheduling.slots import Lease, SlotPool
 from pipeline.errors import InputError, RequestError
 
 _PROMPT_LOGITS = 512  # Rows in a step. Each is as long as the vocabulary.

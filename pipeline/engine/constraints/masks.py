@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.engine.hypothesis import Hypothesis
+from pipeline.engine.constraints.hypothesis import Hypothesis
 
 
 def block(logits: Tensor, hypotheses: Sequence[Hypothesis]) -> Tensor:

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.engine.attention import BatchAttention
-from pipeline.engine.memory import reserve
-from pipeline.engine.model import Chunk
+from pipeline.engine.batch import Chunk
+from pipeline.engine.kernels.attention import BatchAttention
+from pipeline.engine.kernels.host_memory import reserve
 
 Function = Callable[[Tensor], Tensor]
 

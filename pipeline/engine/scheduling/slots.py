@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pipeline.engine.model import Slots, runs
+from pipeline.engine.batch import Slots, runs
 
 BLOCK = 16  # Prompts are remembered in blocks of this many tokens.
 _IDLE_SHARE = 8  # Blocks that no request uses keep at most one slot in this many.

@@ -8,8 +8,8 @@ import transformers
 from torch import Tensor
 from torch.nn import functional
 
+from pipeline.engine.decoding.logprobs import NOT_FINITE
 from pipeline.engine.loading import load_model, placing
-from pipeline.engine.logprobs import NOT_FINITE
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pipeline.engine.transformer import Function, Layer, Weights
+from pipeline.engine.model.transformer import Function, Layer, Weights
 from pipeline.errors import InputError
 
 _CODEGEN_SHARDS = 4

@@ -8,8 +8,8 @@ import codecs
 from dataclasses import dataclass, replace
 from typing import Self
 
+from pipeline.engine.constraints.rules import Place, Rules
 from pipeline.engine.request import FinishReason, Sample, TokenLogprob
-from pipeline.engine.rules import Place, Rules
 
 
 @dataclass(frozen=True, slots=True)

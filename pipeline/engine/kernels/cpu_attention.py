@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from pipeline.engine.model import Slots, runs
+from pipeline.engine.batch import Slots, runs
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.engine.drawing import draw
-from pipeline.engine.hypothesis import Hypothesis
+from pipeline.engine.constraints.hypothesis import Hypothesis
+from pipeline.engine.constraints.masks import block, gains
+from pipeline.engine.decoding.draw import draw
+from pipeline.engine.decoding.logprobs import with_logprobs
 from pipeline.engine.intake import Accepted
-from pipeline.engine.logprobs import with_logprobs
-from pipeline.engine.masks import block, gains
 
 _DRAWS = 16
 # With s tokens to spare, a forced word is made 1 / (s * this) times likelier. So it takes the first

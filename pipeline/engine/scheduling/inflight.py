@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from pipeline.engine.hypothesis import Hypothesis
+from pipeline.engine.constraints.hypothesis import Hypothesis
+from pipeline.engine.decoding.logprobs import describe_tokens
 from pipeline.engine.intake import Accepted
-from pipeline.engine.logprobs import describe_tokens
 from pipeline.engine.request import Progress, Result, Sample, TokenLogprob, Watch
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.engine.patterns import Pattern, is_word_character
+from pipeline.engine.constraints.patterns import Pattern, is_word_character
 from pipeline.tokenizer.vocabulary import Vocabulary
 
 _LINE_START, _WORD, _OTHER = range(3)

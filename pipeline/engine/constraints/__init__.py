@@ -1,0 +1,1 @@
+"""Banned words, forced words and stops."""

@@ -1,0 +1,1 @@
+"""The operations of the forward pass, tuned for each device."""

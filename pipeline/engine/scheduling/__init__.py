@@ -1,0 +1,1 @@
+"""Which sequences run in each step, and where their keys and values go."""
