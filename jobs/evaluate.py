@@ -14,6 +14,7 @@ from jobs.generation_flags import add_generation_flags, build_generation
 from jobs.score_text import describe_scores
 from pipeline.cluster.score import evaluate
 from pipeline.engine.request import Options
+from pipeline.engine.settings import EngineSettings
 from pipeline.evaluation.settings import EvaluateSettings
 
 _USUAL = {
@@ -29,12 +30,14 @@ _SWITCHES = {"token_healing": "on for pass@k", "truncate_prompt": "on"}
 def main(argv: Sequence[str]) -> int:
     flags = Flags("evaluate", __doc__)
     flags.add_fields(EvaluateSettings, names={"k": "-k", "engine": None, "options": None})
-    add_generation_flags(flags, without=[*_USUAL, *_SWITCHES])
+    add_generation_flags(flags, without=[*_USUAL, *_SWITCHES, "batch_invariant"])
     for name, text in _USUAL.items():
         flags.add(f"--{name.replace('_', '-')}", help=text)
     for name, usual in _SWITCHES.items():
         text = f"{Options.model_fields[name].description} (default: {usual}, with no --endpoint)"
         flags.add(f"--{name.replace('_', '-')}", action=argparse.BooleanOptionalAction, help=text)
+    text = f"{EngineSettings.model_fields['batch_invariant'].description} (default: on)"
+    flags.add("--batch-invariant", action=argparse.BooleanOptionalAction, help=text)
 
     def work(values: dict[str, Any]) -> Summary:
         fields, scaling = build_generation(flags, values)

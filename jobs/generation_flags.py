@@ -15,7 +15,7 @@ log = logging.getLogger("pipeline")
 
 
 def add_generation_flags(flags: Flags, without: Sequence[str] = ()) -> None:
-    flags.add_fields(EngineSettings)
+    flags.add_fields(EngineSettings, names=dict.fromkeys(without))
     names = {"n": "-n", "force_words": "--force", "ban_words": "--ban", "seed": None}
     flags.add_fields(Options, names=names | dict.fromkeys(without))
     flags.add("--seed", help=f"decides the samples (default: {DEFAULT_SEED})")

@@ -1,8 +1,10 @@
 import json
+import os
 import sysconfig
 from pathlib import Path
 
 import pytest
+import torch
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from jobs import cli
@@ -10,6 +12,9 @@ from tests.references import write_jsonl
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+if not torch.cuda.is_available():  # Triton reads this when it is first imported.
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_addoption(parser):

@@ -1,72 +1,80 @@
 """One decode step, against the limits that memory bandwidth and matrix speed set."""
 
-import statistics
-import time
-from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
+from benchmarks.generate.limits import Shape, measure_hardware, median_seconds
 from benchmarks.generate.ours import settings_for
-from benchmarks.generate.work import Work
-from pipeline.engine.batch import Chunk
-from pipeline.engine.kernels.host_memory import keep_freed_memory
-from pipeline.engine.kernels.linear import Linear
-from pipeline.engine.loading import load_model
-from pipeline.engine.model.architectures import take_weights
-from pipeline.engine.model.transformer import Transformer
+from benchmarks.generate.work import SAMPLING, Work
+from pipeline.engine.batch import PAGE, PAGE_BITS, Batch, Decode, Queries, Sampling, pages_for
+from pipeline.engine.loading import build_parts, load_model
+from pipeline.engine.runner import Runner
 
 _PROMPT, _GENERATED = 145, 45  # The means over HumanEval's steps.
-_BATCHES = ((1, 1), (16, 1), (128, 1), (12, 10))  # Prompts, and samples of each.
-_ROUNDS = 7
+# Prompts, and samples of each.
+_BATCHES = {
+    "cpu": ((1, 1), (16, 1), (128, 1), (12, 10)),
+    "cuda": ((1, 1), (16, 1), (128, 1), (12, 20), (51, 20)),
+}
 
 
 @torch.inference_mode()
 def step_table(work: Work) -> str:
-    model = load_model(settings_for(work), transformers.AutoModelForCausalLM).to(work.device)
-    parameters = model.num_parameters(exclude_embeddings=True)
-    weights = take_weights(model, Linear)
-    keep_freed_memory()
-    transformer = Transformer(weights, 128 * (_PROMPT + _GENERATED))
-    for cache in transformer._caches:
-        cache.normal_()
-
-    def seconds(call: Callable[[], torch.Tensor]) -> float:
-        started = time.perf_counter()
-        call().flatten()[0].item()
-        return time.perf_counter() - started
-
-    block, rows = (weights.embeddings.new_ones(size) for size in ((1 << 28,), (256, 1024)))
-    calls: list[Callable[[], torch.Tensor]] = [block.sum]
-    calls += [lambda: [layer.mlp_in(rows) for layer in weights.layers][-1]]
-    calls += [partial(transformer.forward, _chunks(*batch)) for batch in _BATCHES]
-    turns = [[seconds(call) for call in calls] for _ in range(_ROUNDS)]
-    reading, multiplying, *steps = map(statistics.median, zip(*turns, strict=True))
-    bandwidth = block.nbytes / reading
-    flops = 2 * rows.numel() * 4096 * len(weights.layers) / multiplying
+    hardware, shape = measure_hardware(work), Shape.of(work)
+    settings = settings_for(work)
+    model = load_model(settings, transformers.AutoModelForCausalLM)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(work.model)
+    runner: Any = build_parts(model, tokenizer, settings)[1]
+    sizes = _BATCHES[work.device]
+    batches = [_decode(*size) for size in sizes]
+    pages = max(len(decode.queries.pages) for decode in batches)
+    for cache in runner._model._caches:  # Memory that was never written would cost nothing to read.
+        cache[:, : pages * PAGE].normal_()
+    steps = median_seconds([partial(_step, runner, decode) for decode in batches])
 
     lines = [
-        f"Memory gives {bandwidth / 1e9:.0f} GB/s, and a product {flops / 1e9:.0f} GFLOP/s.\n",
+        f"Memory gives {hardware.bandwidth / 1e9:.0f} GB/s, and a product "
+        f"{hardware.flops / 1e9:.0f} GFLOP/s.\n",
         "| Prompts x samples | Step, ms | Memory limit | Matrix limit | Higher limit / step |",
         "|---|---|---|---|---|",
     ]
-    for (prompts, n), step in zip(_BATCHES, steps, strict=True):
-        cached = prompts * (_PROMPT + n * _GENERATED) * weights.slot_bytes
+    for (prompts, n), step in zip(sizes, steps, strict=True):
+        cached = prompts * (_PROMPT + n * _GENERATED) * shape.slot_bytes
         limits = (
-            (parameters * block.itemsize + cached) / bandwidth,
-            2 * parameters * prompts * n / flops,
+            (shape.parameters * shape.item_bytes + cached) / hardware.bandwidth,
+            2 * shape.parameters * prompts * n / hardware.flops,
         )
-        times = " | ".join(f"{1e3 * each:.0f}" for each in (step, *limits))
+        times = " | ".join(f"{1e3 * each:.3g}" for each in (step, *limits))
         lines.append(f"| {prompts} x {n} | {times} | {max(limits) / step:.0%} |")
     return "\n".join(lines)
 
 
-def _chunks(prompts: int, n: int) -> list[Chunk]:
-    slots = np.arange(prompts * (_PROMPT + n * _GENERATED)).reshape(prompts, -1)
-    return [
-        Chunk([0], np.concatenate([row[:_PROMPT], own]), 1)
-        for row in slots
-        for own in row[_PROMPT:].reshape(n, -1)
-    ]
+def _step(runner: Runner, decode: Decode) -> None:
+    runner.launch(Batch(None, decode, None))
+    runner.collect()
+
+
+def _decode(prompts: int, n: int) -> Decode:
+    rows = np.arange(prompts * n)
+
+    def column(value: float) -> Any:
+        return np.full(len(rows), value)
+
+    prompt_pages, own_pages = pages_for(_PROMPT), pages_for(_GENERATED)
+    queries = Queries(
+        tokens=rows,
+        positions=column(_PROMPT + _GENERATED - 1),
+        prompt_lengths=column(_PROMPT),
+        prompt_offsets=rows // n * prompt_pages,
+        own_offsets=prompts * prompt_pages + rows * own_pages,
+        own_page_bits=column(PAGE_BITS),
+        pages=np.arange(prompts * (prompt_pages + n * own_pages), dtype=np.int32),
+        outputs=rows,
+    )
+    sampling = Sampling(rows, *(column(SAMPLING[key]) for key in ("temperature", "top_k", "top_p")))
+    lengths, budgets = column(_GENERATED - 1), column(2 * _GENERATED)
+    return Decode(queries, sampling, column(0), lengths, budgets, column(False), False, 1)

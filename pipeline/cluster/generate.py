@@ -83,6 +83,9 @@ def _on_serve(
     if served:
         log.info("using the model that `codemill serve` runs on this cluster")
         handle, placement = served
+        is_invariant = placement.engine.batch_invariant or placement.engine.device == "cpu"
+        if engine.batch_invariant and not is_invariant:
+            log.warning("it runs without --batch-invariant, so samples may change with its batch")
     mean_width = sum(request.options.sequences for request in requests) / len(requests)
     per_batch = math.ceil((placement.engine.max_batch or 1) / mean_width)
     if not served:

@@ -13,6 +13,7 @@ _TOTALS = {
     "generated_tokens": "Tokens generated",
     "prompt_tokens": "Tokens of the prompts that were started",
     "reused_tokens": "Prompt tokens that were found in the KV cache",
+    "preemptions": "Samples or beam searches that gave up their KV cache, to run again later",
 }
 _GAUGES = {
     "tokens_per_second": "Tokens generated per second, over the last 5 s",

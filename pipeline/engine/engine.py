@@ -1,4 +1,4 @@
-"""The engine: one thread owns the model and the scheduler, and any thread submits requests."""
+"""The engine: any thread submits requests, a few threads take them in, and one runs the steps."""
 
 import asyncio
 import ctypes
@@ -6,43 +6,43 @@ import logging
 import queue
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 from typing import NamedTuple, Self
 
 import torch
 
+from pipeline.engine.core import Core
 from pipeline.engine.intake import Intake
 from pipeline.engine.kernels.host_memory import HeapTrimmer
 from pipeline.engine.request import Request, Result, Submission, Watch
-from pipeline.engine.scheduling.inflight import Job, settle
-from pipeline.engine.scheduling.scheduler import Scheduler
+from pipeline.engine.runner import Runner
+from pipeline.engine.scheduling.inflight import InFlight, settle
+from pipeline.engine.scheduling.scheduler import Limits
 from pipeline.errors import EngineStoppedError, RequestError
 
 log = logging.getLogger(__name__)
 
 _OMP_PAUSE_SOFT = 1
+_HELPER_THREADS = 4  # Several, so that a slow request holds up no quick one.
 
 
-class _Entry(NamedTuple):
-    requests: Sequence[Request]
-    watches: Sequence[Watch | None]
+class _Arrival(NamedTuple):
     submission: Submission
-
-    def fail(self, error: BaseException) -> None:
-        settle(self.submission.accepted, error)
-        for future in self.submission.results:
-            settle(future, error)
+    requests: list[InFlight]
 
 
 class Engine:
-    def __init__(self, intake: Intake, scheduler: Scheduler) -> None:
+    def __init__(self, intake: Intake, runner: Runner, limits: Limits) -> None:
         self._intake = intake
-        self._scheduler = scheduler
-        self._inbox: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
-        self.load = scheduler.load  # As of the last step.
+        self._intake_threads = ThreadPoolExecutor(_HELPER_THREADS, "engine-intake")
+        self._compiler = ThreadPoolExecutor(_HELPER_THREADS, "engine-constraints")
+        self._core = Core(runner, limits, self._compiler)
+        self._inbox: queue.SimpleQueue[_Arrival | None] = queue.SimpleQueue()
+        self.load = self._core.scheduler.load  # As of the last step.
         self._lock = threading.Lock()  # Nothing enters the inbox after `_stopped` is set.
         self._stopped: str | None = None
+        self._submitted = 0
         self._threads = torch.get_num_threads()
         _dismiss_openmp_threads()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
@@ -59,7 +59,10 @@ class Engine:
         submission = Submission(Future(), [Future() for _ in requests])
         with self._lock:
             self.check_health()
-            self._inbox.put(_Entry(requests, watches, submission))
+            self._intake_threads.submit(
+                self._take_in, self._submitted, requests, watches, submission
+            )
+            self._submitted += len(requests)
         return submission
 
     async def complete(self, request: Request) -> Result:
@@ -81,53 +84,72 @@ class Engine:
     ) -> None:
         self.close()
 
+    def _take_in(
+        self,
+        number: int,
+        requests: Sequence[Request],
+        watches: Sequence[Watch | None],
+        submission: Submission,
+    ) -> None:
+        accepted = []
+        try:
+            for index, future in enumerate(submission.results):
+                self.check_health()
+                try:
+                    if not future.cancelled():
+                        request = self._intake(requests[index])
+                        accepted.append(InFlight(request, future, watches[index], number + index))
+                except RequestError as error:
+                    if len(requests) == 1:
+                        raise
+                    raise RequestError(f"`prompt` at index {index}: {error}") from None
+            with self._lock:
+                self.check_health()
+                self._inbox.put(_Arrival(submission, accepted))
+        except Exception as error:  # Whatever it is, it is this submission's alone.
+            _fail(submission, error)
+
     def _run(self) -> None:
         reason = "the engine is closed"
         try:
             torch.set_num_threads(self._threads)  # OpenMP keeps this count per thread.
             heap = HeapTrimmer()
             with torch.inference_mode():
-                while self._take_requests():
-                    self._scheduler.step()
-                    self.load = self._scheduler.load
+                while self._take_arrivals():
+                    self._core.step()
+                    self.load = self._core.scheduler.load
                     heap.trim_if_due()
         except BaseException as error:
             log.exception("the engine failed")
             reason = f"the engine failed: {error!r}"
         with self._lock:
             self._stopped = reason
-        self._scheduler.fail_all(EngineStoppedError(reason))
+        self._core.scheduler.fail_all(EngineStoppedError(reason))
         while not self._inbox.empty():
-            if entry := self._inbox.get():
-                entry.fail(EngineStoppedError(reason))
+            if arrival := self._inbox.get():
+                _fail(arrival.submission, EngineStoppedError(reason))
+        self._compiler.shutdown(wait=False, cancel_futures=True)
+        self._intake_threads.shutdown()  # Those that are left fail their submissions.
 
-    def _take_requests(self) -> bool:
+    def _take_arrivals(self) -> bool:
         """Take what has come, waiting if there is nothing to run. False means close."""
         waiting = self._inbox.qsize()  # No more than these, or a flood would starve the batch.
-        while self._scheduler.idle or waiting > 0:
+        while self._core.scheduler.idle or waiting > 0:
             waiting -= 1
-            if (entry := self._inbox.get()) is None:
+            if (arrival := self._inbox.get()) is None:
                 return False
             try:
-                self._scheduler.add(*self._accept(entry))
-                settle(entry.submission.accepted, None)
-            except Exception as error:  # Whatever it is, it is this entry's alone.
-                entry.fail(error)
+                self._core.add(arrival.requests)
+                settle(arrival.submission.accepted, None)
+            except RequestError as error:
+                _fail(arrival.submission, error)
         return True
 
-    def _accept(self, entry: _Entry) -> list[Job]:
-        jobs = []
-        for index, future in enumerate(entry.submission.results):
-            try:
-                if not future.cancelled():
-                    jobs.append(
-                        Job(self._intake(entry.requests[index]), future, entry.watches[index])
-                    )
-            except RequestError as error:
-                if len(entry.requests) == 1:
-                    raise
-                raise RequestError(f"`prompt` at index {index}: {error}") from None
-        return jobs
+
+def _fail(submission: Submission, error: BaseException) -> None:
+    settle(submission.accepted, error)
+    for future in submission.results:
+        settle(future, error)
 
 
 def _dismiss_openmp_threads() -> None:

@@ -1,14 +1,21 @@
-"""From a request to what the scheduler runs, or to the reason why it cannot be met."""
+"""From a request to what the scheduler runs, or to the reason why it cannot be met.
+
+This is the slow part of taking a request, so it runs outside the engine's thread, in several.
+"""
 
 import hashlib
 import secrets
+import threading
 from dataclasses import dataclass
 
+import numpy as np
 from tokenizers import Tokenizer
 
+from pipeline.engine.batch import Ints
 from pipeline.engine.constraints.hypothesis import Hypothesis
 from pipeline.engine.constraints.patterns import Pattern
 from pipeline.engine.constraints.rules import Place, Rules, WordLists
+from pipeline.engine.constraints.transitions import Entries, Transitions
 from pipeline.engine.request import Options, Request
 from pipeline.errors import RequestError
 from pipeline.tokenizer.closed import explain_failure
@@ -22,11 +29,13 @@ _MOST_STATES = 50_000  # A kilobyte each. Past this, new requests get new automa
 class Accepted:
     options: Options
     text: str
-    prompt: list[int]  # Without the token that is healed.
+    prompt: Ints  # Without the token that is healed.
     prompt_tokens: int
     truncated: bool
     start: Hypothesis
-    entropy: int  # With a sample's index, this decides its random stream.
+    transitions: Transitions
+    start_entries: Entries
+    seeds: Ints  # Of each sample's random numbers.
 
 
 class Intake:
@@ -39,7 +48,8 @@ class Intake:
         self._context = context
         self._start_id = start_id
         self._longest_token = max(map(len, vocabulary.names))  # An end token's text counts here.
-        self._rules: dict[WordLists, Rules] = {}  # The least recently used come first.
+        self._transitions: dict[WordLists, Transitions] = {}  # The least recently used first.
+        self._lock = threading.Lock()
 
     def __call__(self, request: Request) -> Accepted:
         options = request.options
@@ -59,9 +69,20 @@ class Intake:
                 prompt, healing = prompt[:-1], piece
 
         seed = secrets.randbits(64) if options.seed is None else options.seed
-        entropy = int.from_bytes(hashlib.sha256(b"%x\n%b" % (seed, text)).digest())
-        start = self._start(request, Place(healing))
-        return Accepted(options, shown, prompt, prompt_tokens, truncated, start, entropy)
+        stream = hashlib.shake_256(b"%x\n%b" % (seed, text))  # Its start is the same for any n.
+        transitions = self._transitions_for(request)
+        start = _start(transitions.rules, Place(healing), options)
+        return Accepted(
+            options=options,
+            text=shown,
+            prompt=np.array(prompt, np.int64),
+            prompt_tokens=prompt_tokens,
+            truncated=truncated,
+            start=start,
+            transitions=transitions,
+            start_entries=transitions.entries(start.place),
+            seeds=np.frombuffer(stream.digest(8 * options.n), "<i8"),
+        )
 
     def _fit(self, request: Request) -> tuple[list[int], bool]:
         """The ids to run, and whether the prompt was cut to leave room for `max_tokens`."""
@@ -103,7 +124,7 @@ class Intake:
         most_bytes = (context + 2) * self._longest_token
         end = text[-most_bytes:].decode(errors="ignore")
         try:
-            encoding = self._tokenizer.encode(end)
+            [encoding] = self._tokenizer.encode_batch_fast([end])  # `encode` would hold the GIL.
         except Exception as error:  # tokenizers raises the bare class.
             raise RequestError(
                 f"`prompt`: {explain_failure(self._tokenizer, end, error)}"
@@ -116,26 +137,29 @@ class Intake:
                 raise RequestError(f"`prompt` holds the id {token!r:.20}, which is not a token")
         return list(ids)
 
-    def _start(self, request: Request, place: Place) -> Hypothesis:
+    def _transitions_for(self, request: Request) -> Transitions:
         options = request.options
         stops = (*map(Pattern, options.stop), *request.cuts)
         lists = WordLists(options.ban_words, options.force_words, stops)
-        rules = self._rules.pop(lists, None)
-        if rules is None or rules.states > _MOST_STATES:
-            rules = Rules(lists, self._vocabulary)
-        self._rules[lists] = rules
-        if len(self._rules) > _CACHED_RULES:
-            del self._rules[next(iter(self._rules))]
+        with self._lock:
+            transitions = self._transitions.pop(lists, None)
+            if transitions is None or transitions.rules.states > _MOST_STATES:
+                transitions = Transitions(Rules(lists, self._vocabulary))
+            self._transitions[lists] = transitions
+            if len(self._transitions) > _CACHED_RULES:
+                del self._transitions[next(iter(self._transitions))]
+        return transitions
 
-        tail = rules.tail(place)
-        if tail is None:
-            raise RequestError(_conflict(lists))
-        if len(tail) > options.max_tokens:
-            raise RequestError(
-                f"the forced words need {len(tail)} tokens, and `max_tokens` is "
-                f"{options.max_tokens}"
-            )
-        return Hypothesis(rules, place, tail, options.max_tokens)
+
+def _start(rules: Rules, place: Place, options: Options) -> Hypothesis:
+    tail = rules.tail(place)
+    if tail is None:
+        raise RequestError(_conflict(rules.lists))
+    if len(tail) > options.max_tokens:
+        raise RequestError(
+            f"the forced words need {len(tail)} tokens, and `max_tokens` is {options.max_tokens}"
+        )
+    return Hypothesis(rules, place, tail, options.max_tokens)
 
 
 def _encoded(prompt: str) -> bytes:

@@ -9,20 +9,17 @@ import transformers
 
 from pipeline.engine.engine import Engine
 from pipeline.engine.intake import Intake
-from pipeline.engine.kernels.host_memory import free_bytes, keep_freed_memory, limit_kernel_caches
+from pipeline.engine.kernels.host_memory import keep_freed_memory, limit_kernel_caches
 from pipeline.engine.kernels.int8 import Int8Linear
-from pipeline.engine.kernels.linear import Linear
+from pipeline.engine.kernels.linear import make_linear
 from pipeline.engine.model.architectures import shape_fault, take_weights
-from pipeline.engine.model.transformer import Transformer
-from pipeline.engine.scheduling.scheduler import Scheduler
+from pipeline.engine.runner import Runner
+from pipeline.engine.runner_choice import choose_runner
+from pipeline.engine.scheduling.scheduler import Limits
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError, first_line
 from pipeline.model_files import check_weights
 from pipeline.tokenizer.vocabulary import Vocabulary
-
-# A step takes new prompt tokens up to this many. More fill a GPU; fewer keep a CPU step short.
-_PREFILL_TOKENS = {"cpu": 512, "cuda": 4096}
-_CACHE_SHARE_OF_FREE_MEMORY = {"cpu": 0.4, "cuda": 0.6}
 
 
 def load_engine(settings: EngineSettings) -> Engine:
@@ -79,6 +76,12 @@ def placing(settings: EngineSettings) -> Iterator[None]:
 
 def build_engine(model: Any, tokenizer: Any, settings: EngineSettings) -> Engine:
     """An engine over a transformers model, which gives up its layers, and its tokenizer."""
+    return Engine(*build_parts(model, tokenizer, settings))
+
+
+def build_parts(
+    model: Any, tokenizer: Any, settings: EngineSettings
+) -> tuple[Intake, Runner, Limits]:
     settings = settings.resolved(torch.cuda.is_available())
     backend = getattr(tokenizer, "backend_tokenizer", None)
     # With no tokenizer files, transformers makes up a tokenizer of special tokens alone.
@@ -97,27 +100,11 @@ def build_engine(model: Any, tokenizer: Any, settings: EngineSettings) -> Engine
     intake = Intake(backend, vocabulary, context, start_id)
 
     limit_kernel_caches()
+    linear = Int8Linear if settings.dtype == "int8" else make_linear
     with placing(settings):
-        weights = take_weights(
-            model.to(settings.device), Int8Linear if settings.dtype == "int8" else Linear
-        )
-    if settings.device == "cpu":
-        keep_freed_memory()
-    max_batch = settings.max_batch or 1
-    # The widest beam search runs alone if the batch is narrower than it.
-    slots = int(min(_cache_bytes(settings) / weights.slot_bytes, max(max_batch, 64) * context))
-    if not slots:
-        raise InputError("the KV cache has no room for one token; raise --cache-gb")
-    try:
-        transformer = Transformer(weights, slots)
-    except (OSError, OverflowError, RuntimeError) as error:
-        raise InputError(
-            f"the KV cache does not fit; lower --cache-gb: {first_line(error)}"
-        ) from None
-    return Engine(intake, Scheduler(transformer, max_batch, _PREFILL_TOKENS[settings.device]))
-
-
-def _cache_bytes(settings: EngineSettings) -> float:
-    if settings.cache_gb:
-        return settings.cache_gb * 1e9
-    return free_bytes(settings.device) * _CACHE_SHARE_OF_FREE_MEMORY[settings.device]
+        weights = take_weights(model.to(settings.device), linear)
+        if settings.device == "cpu":
+            keep_freed_memory()
+        with torch.inference_mode():
+            runner, limits = choose_runner(weights, intake, context, settings)
+    return intake, runner, limits

@@ -17,8 +17,9 @@ from pydantic import (
 from pipeline.engine.constraints.patterns import Pattern
 from pipeline.errors import RequestError, explain
 
+MAX_BEAMS = 64
 MAX_PATTERN_CHARS = 200
-MAX_FORCED_CHARS = 400  # Over all the words. Their automaton is built while the batch waits.
+MAX_FORCED_CHARS = 400  # Over all the words. Planning how to fit them in makes the batch wait.
 
 FinishReason = Literal["stop", "length"]
 
@@ -44,7 +45,9 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     top_p: float = Field(1.0, ge=0, le=1, description="sample from this much probability")
     top_k: int = Field(0, ge=-1, description="sample from this many tokens; 0 means all")
     seed: int | None = Field(None, description="makes sampling repeatable")
-    num_beams: int = Field(1, ge=1, le=64, description="above 1, beam search replaces sampling")
+    num_beams: int = Field(
+        1, ge=1, le=MAX_BEAMS, description="above 1, beam search replaces sampling"
+    )
     length_penalty: float = Field(
         1.0, ge=-8, le=8, description="beams are ranked by log-probability / length^this"
     )
@@ -158,6 +161,7 @@ class Load:
     generated_tokens: int = 0
     prompt_tokens: int = 0
     reused_tokens: int = 0  # Those of `prompt_tokens` that were still in the cache.
+    preemptions: int = 0  # Samples or beam searches that lost their slots, to run again later.
 
 
 class Submission(NamedTuple):

@@ -26,10 +26,14 @@ class EngineSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
         "else float32",
     )
     max_batch: int | None = Field(
-        None, ge=1, le=4096, description="sequences per step (default: 128, or 256 on a GPU)"
+        None, ge=1, le=4096, description="sequences per step (default: 128, or 1024 on a GPU)"
     )
     cache_gb: float | None = Field(
         None, gt=0, description="memory for the KV cache (default: from what is free)"
+    )
+    batch_invariant: bool = Field(
+        False,
+        description="on a GPU, give the same samples at any batch size, at some cost in speed",
     )
 
     @field_validator("model")
@@ -56,7 +60,7 @@ class EngineSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
             "model": str(folder.resolve()) if folder.exists() else self.model,
             "device": "cuda" if cuda else "cpu",
             "dtype": self.dtype if self.dtype != "auto" else "float16" if cuda else "float32",
-            "max_batch": self.max_batch or (256 if cuda else 128),
+            "max_batch": self.max_batch or (1024 if cuda else 128),
         }
         return self.model_copy(update=fields)
 

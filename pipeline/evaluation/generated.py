@@ -41,13 +41,16 @@ def generate_and_score(
         except InputError as error:  # A cluster's workers may have what this node lacks.
             log.warning("the samples will be kept, but scoring them may fail: %s", error)
 
+    engine = settings.engine
+    if "batch_invariant" not in engine.model_fields_set:  # A score must not move with the batch.
+        engine = engine.model_copy(update={"batch_invariant": True})
     generation = GenerateSettings(
         prompts=tasks.path,
         output=str(path),
         endpoint=settings.endpoint,
         limit=settings.limit,
         overwrite=settings.overwrite,
-        engine=settings.engine,
+        engine=engine,
         options=options,
     )
     chosen, model = tasks.tasks if settings.all_tasks else tasks.usual, model_key(generation)

@@ -9,7 +9,6 @@ import uvicorn
 from pipeline.api.access import Access
 from pipeline.api.app import make_app
 from pipeline.api.profile import EndpointProfile
-from pipeline.engine.engine import Engine
 from tests.engine.fakes import Bench, slow_and_endless
 
 OPEN = Access(most_sequences=9999)
@@ -22,7 +21,7 @@ def bench(tokenizer):
 
 @pytest.fixture
 def engine(bench):
-    with Engine(bench.intake, bench.scheduler) as engine:
+    with bench.threaded() as engine:
         yield engine
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from pipeline.api.access import Access, digest
 from pipeline.api.app import MAX_BODY_BYTES
-from pipeline.engine.engine import Engine
 from tests.engine.fakes import ROWS, Bench, slow_and_endless
 from tests.references import endpoint_faults
 from tests.waiting import wait_until
@@ -35,7 +34,7 @@ def test_a_completion_has_openais_shape(client, tokenizer):
 def test_an_impossible_token_has_a_log_probability_that_json_can_hold(serve, tokenizer):
     bench = Bench(tokenizer, lambda tokens: np.where(np.arange(ROWS) == 7, 0, -np.inf))
     body = {"prompt": [5, 6], "max_tokens": 1, "logprobs": 2, "echo": True}
-    with Engine(bench.intake, bench.scheduler) as engine:
+    with bench.threaded() as engine:
         [choice] = serve(engine).post("/v1/completions", json=body).json()["choices"]
     assert choice["logprobs"]["token_logprobs"] == [None, -9999, 0]
     assert list(choice["logprobs"]["top_logprobs"][-1].values()) == [0, -9999]
@@ -104,17 +103,17 @@ def test_an_error_has_openais_shape(client, route, body, status, message):
 
 
 @pytest.mark.parametrize("fields", [{}, {"stream": True}])
-def test_clients_that_leave_stop_their_sequences(client, bench, fields):
+def test_clients_that_leave_stop_their_sequences(client, engine, bench, fields):
     body = json.dumps({"prompt": "x", "max_tokens": 500, **fields}).encode()
     head = b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(body)
     leaving = [socket.create_connection(("127.0.0.1", client.base_url.port)) for _ in range(50)]
     for connection in leaving:
         connection.sendall(head + body)
-    wait_until(lambda: bench.model.steps and len(bench.model.steps[-1]) == 50)
+    wait_until(lambda: bench.model.steps and len(bench.model.steps[-1].sequences) == 50)
     for connection in leaving:
         connection.close()
-    wait_until(lambda: bench.scheduler.idle)
-    assert max(len(chunk.slots) for chunk in bench.model.steps[-1]) < 400
+    wait_until(lambda: engine.load.cache_used == 0)
+    assert max(map(len, bench.model.steps[-1].sequences)) < 400
 
 
 def test_health_follows_the_engine(client, engine):
@@ -130,12 +129,13 @@ def test_a_full_queue_answers_429_until_there_is_room(serve, engine, bench):
     client = serve(engine, Access(most_sequences=4))
     body = {"prompt": "x", "n": 5, "max_tokens": 500, "stream": True}
     with client.stream("POST", "/v1/completions", json=body) as first:
+        wait_until(lambda: engine.load.batch == 5)
         refused = client.post("/", json={"inputs": "x"})
         assert client.get("/health").status_code == first.status_code == 200
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "5")
     assert refused.json()["error"]["code"] == "rate_limit_exceeded"
-    wait_until(lambda: bench.scheduler.idle)
-    assert max(len(chunk.slots) for chunk in bench.model.steps[-1]) < 400
+    wait_until(lambda: engine.load.cache_used == 0)
+    assert max(map(len, bench.model.steps[-1].sequences)) < 400
     assert client.post("/v1/completions", json={"prompt": "x", "max_tokens": 1}).status_code == 200
 
 

@@ -10,7 +10,6 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.openai_completions import LocalCompletionsAPI
 
 from pipeline.api.access import Access, digest
-from pipeline.engine.engine import Engine
 from pipeline.engine.loading import load_engine
 from pipeline.engine.settings import EngineSettings
 from tests.engine.fakes import Bench, wanting
@@ -51,7 +50,7 @@ def test_lists_of_texts_and_of_ids_give_choices_in_order(api, tokenizer):
 @pytest.mark.parametrize("healing", [False, True])
 def test_echo_gives_tokens_and_offsets_that_spell_the_text(serve, tokenizer, healing):
     bench = Bench(tokenizer, wanting(tokenizer, "if x:\n    return 1"))
-    with Engine(bench.intake, bench.scheduler) as engine, connect(serve(engine)) as api:
+    with bench.threaded() as engine, connect(serve(engine)) as api:
         fields = {"echo": True, "logprobs": 1, "extra_body": {"token_healing": healing}}
         [choice] = api.completions.create(model="m", prompt="if x:\n    ret", **fields).choices
     *tokens, end = choice.logprobs.tokens

@@ -1,41 +1,86 @@
-"""A model whose logits are a function of the tokens so far, and a scheduler stepped by hand."""
+"""A model whose logits are a function of the tokens so far, and an engine stepped by hand."""
 
 import time
 import zlib
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from pipeline.engine.batch import PAGE, pages_for
+from pipeline.engine.core import Core
+from pipeline.engine.engine import Engine
+from pipeline.engine.graph_runner import GraphRunner
 from pipeline.engine.intake import Intake
+from pipeline.engine.kernels.interface import Inputs
 from pipeline.engine.request import Options, Request
-from pipeline.engine.scheduling.inflight import Job
-from pipeline.engine.scheduling.scheduler import Scheduler
+from pipeline.engine.runner import EagerRunner
+from pipeline.engine.scheduling.inflight import InFlight
+from pipeline.engine.scheduling.scheduler import Limits
 from pipeline.tokenizer.vocabulary import Vocabulary
 
 ROWS = 1024  # More than the tokenizer has tokens.
 EOS = 0
 
 
+class Pass(NamedTuple):
+    """One call of the model."""
+
+    prompt_tokens: list[int]
+    sequences: list[list[int]]  # For each of the other tokens, the slots that it attends to.
+
+
 class FakeModel:
     """Its cache holds token ids, so a slot that is lost or shared by mistake changes its logits."""
 
-    def __init__(self, logits_after, slot_count=100_000):
+    vocabulary_size, device, dtype = ROWS, torch.device("cpu"), torch.float32
+
+    def __init__(self, logits_after, pages):
         self.logits_after = logits_after
-        self.slot_count = slot_count
-        self.cache = np.full(slot_count, -1)
+        self.cache = np.full(pages * PAGE, -1)
         self.steps = []
 
-    def forward(self, chunks):
-        self.steps.append(chunks)
-        for chunk in chunks:
-            self.cache[chunk.slots[-len(chunk.tokens) :]] = chunk.tokens
-        rows = [
-            self.logits_after(self.cache[chunk.slots[:end]].tolist())
-            for chunk in chunks
-            for end in range(len(chunk.slots) - chunk.outputs + 1, len(chunk.slots) + 1)
-        ]
+    def prepare(self, queries, upload, steps):
+        self._queries = queries  # Like a kernel's tables, these are read when a graph is replayed.
+        tokens, positions = upload("tokens", queries.tokens), upload("positions", queries.positions)
+        return Inputs(tokens, positions, None, None)
+
+    def forward(self, inputs):
+        queries, positions = self._queries, inputs.positions.numpy()
+        self.cache[queries.slots(np.arange(len(positions)), positions)] = inputs.tokens.numpy()
+
+        def seen(query):
+            return queries.slots(query, np.arange(positions[query] + 1))
+
+        own = [seen(query).tolist() for query in range(queries.own_count)]
+        self.steps.append(Pass(queries.tokens[len(own) :].tolist(), own))
+        rows = [self.logits_after(self.cache[seen(query)].tolist()) for query in queries.outputs]
         return torch.tensor(np.array(rows), dtype=torch.float32).reshape(-1, ROWS)
+
+
+class ReplayedGraphs:
+    """Like CUDA's, it replays the first step of each key, on the tensors that that one had."""
+
+    def __init__(self):
+        self.steps = {}
+
+    def run(self, key, step, times):
+        for _ in range(times):
+            self.steps.setdefault(key, step)()
+
+    def clear(self):
+        self.steps.clear()
+
+
+class AtOnce(Executor):
+    """With it, which rows run in a step does not depend on the timing of a thread."""
+
+    def submit(self, function, *arguments):
+        future = Future()
+        future.set_result(function(*arguments))
+        return future
 
 
 def noise(tokens):
@@ -51,23 +96,36 @@ def slow_and_endless(tokens):
     return endless(tokens)
 
 
-class Bench:
-    def __init__(self, tokenizer, logits_after=noise, max_batch=64, slots=100_000, context=600):
-        self.vocabulary = Vocabulary(tokenizer, ROWS, [EOS])
-        self.model = FakeModel(logits_after, slots)
-        self.intake = Intake(tokenizer, self.vocabulary, context, EOS)
-        self.scheduler = Scheduler(self.model, max_batch, prefill_tokens=64)
+class Stepped:
+    """An engine with no thread."""
+
+    def __init__(self, intake, runner, limits):
+        self.intake, self.runner, self.limits = intake, runner, limits
+        self.core = Core(runner, limits, AtOnce())
+        self._arrivals = count()
+
+    @property
+    def load(self):
+        return self.core.scheduler.load
+
+    def threaded(self):
+        return Engine(self.intake, self.runner, self.limits)
 
     def add(self, prompt, watch=None, **fields):
         request = prompt if isinstance(prompt, Request) else Request(prompt, Options.parse(fields))
         future = Future()
-        self.scheduler.add(Job(self.intake(request), future, watch))
+        self.core.add([InFlight(self.intake(request), future, watch, next(self._arrivals))])
         return future
 
+    def step(self, times=1):
+        with torch.inference_mode():
+            for _ in range(times):
+                self.core.step()
+
     def drain(self):
-        while not self.scheduler.idle:
-            self.scheduler.step()
-        assert self.scheduler.load.cache_used == 0
+        while not self.core.scheduler.idle:
+            self.step()
+        assert self.load.cache_used == 0
 
     def run(self, prompt, **fields):
         future = self.add(prompt, **fields)
@@ -76,6 +134,21 @@ class Bench:
 
     def text(self, prompt, **fields):
         return self.run(prompt, **{"temperature": 0, **fields}).samples[0].text
+
+
+class Bench(Stepped):
+    def __init__(
+        self, tokenizer, logits_after=noise, max_batch=64, slots=100_000, context=600, steps=None
+    ):
+        """With `steps`, it has a GPU's runner, which takes up to that many steps in a batch."""
+        self.vocabulary = Vocabulary(tokenizer, ROWS, [EOS])
+        limits = Limits(max_batch, 64, pages_for(slots), steps or 1)
+        self.model = FakeModel(logits_after, limits.pages + bool(steps))
+        if steps:
+            runner = GraphRunner(self.model, limits, ReplayedGraphs())
+        else:
+            runner = EagerRunner(self.model, limits.states)
+        super().__init__(Intake(tokenizer, self.vocabulary, context, EOS), runner, limits)
 
 
 def wanting(tokenizer, *texts):

@@ -98,7 +98,7 @@ def test_a_request_that_cannot_be_met_is_refused_before_it_runs(tokenizer, field
     bench = Bench(tokenizer)
     with pytest.raises(RequestError, match=message):
         bench.add("x", **fields)
-    assert bench.scheduler.idle
+    assert bench.core.scheduler.idle
 
 
 def test_many_forced_words_do_not_make_states_for_each_subset_of_them(tokenizer):
@@ -122,7 +122,7 @@ def test_healing_redoes_the_last_token_and_keeps_the_prompts_bytes(tokenizer, pr
     bench = Bench(tokenizer, wanting(tokenizer, "if x: pass", whole))
     result = bench.run(prompt, temperature=0, token_healing=True)
     ids = tokenizer.encode(prompt).ids
-    assert list(bench.model.steps[0][0].tokens) == ids[:-1]
+    assert bench.model.cache[bench.model.steps[0].sequences[0]].tolist() == ids[:-1]
     assert result.healed == bench.vocabulary.pieces[ids[-1]]
     assert prompt + result.samples[0].text == whole
     assert not bench.run(prompt, temperature=0).healed

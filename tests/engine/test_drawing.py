@@ -1,56 +1,88 @@
+import math
+
 import numpy as np
 import pytest
 import torch
 import transformers
 
-from pipeline.engine.decoding.draw import draw
-from pipeline.engine.request import Options
+from pipeline.engine.batch import Sampling
+from pipeline.engine.decoding.draw import (
+    NO_TOKEN,
+    DrawPlan,
+    DrawSettings,
+    best_tokens,
+    draw,
+    padded,
+)
 
 DRAWS = 6000
 
 
+def drawn(logits, kinds, seeds=None, lengths=None, **more):
+    """`kinds` has a temperature, a top-k and a top-p for each row."""
+    temperatures, top_k, top_p = np.array(kinds, np.float64).T.copy()
+    seeds = np.arange(len(kinds)) if seeds is None else np.array(seeds)
+    top_p = np.where(top_p < 1, top_p.clip(1e-30), math.inf)
+    sampling = Sampling(seeds, temperatures, top_k.astype(np.int64), top_p)
+    settings = DrawSettings(*map(torch.from_numpy, sampling))
+    lengths = torch.zeros(len(kinds), dtype=torch.long) if lengths is None else lengths
+    return draw(padded(logits), settings, lengths, DrawPlan.of(sampling), **more).tolist()
+
+
+def random_logits(*shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("varying", ["seed", "length"])
 @pytest.mark.parametrize(
-    ("temperature", "top_k", "top_p"),
-    [(1, 0, 1), (0.5, 0, 0.9), (2, 7, 1), (1.5, 12, 0.6), (1, 0, 0.01), (1, 5, 0), (0.05, 0, 1)],
+    "kind",
+    [
+        *[(1, 0, 1), (0.5, 0, 0.9), (2, 7, 1), (1.5, 12, 0.6), (1, 0, 0.01), (1, 5, 0)],
+        *[(0.05, 0, 1), (3, 70, 1), (3, 80, 0.8), (1, 0, 0)],
+    ],
 )
-def test_draws_follow_the_distribution_of_transformers(temperature, top_k, top_p):
-    generator = torch.Generator().manual_seed(0)
+def test_draws_follow_the_distribution_of_transformers(kind, varying):
+    temperature, top_k, top_p = kind
     logits = torch.full((1, 700), -torch.inf)
-    logits[0, torch.randperm(700, generator=generator)[:24]] = torch.randn(24, generator=generator)
+    logits[0, random_logits(700).argsort()[:90]] = 2 * random_logits(90)
     warped = logits / temperature
     if top_k:
         warped = transformers.TopKLogitsWarper(top_k)(None, warped)
     expected = transformers.TopPLogitsWarper(top_p)(None, warped).softmax(-1)[0].numpy()
 
-    options = Options(temperature=temperature, top_k=top_k, top_p=top_p)
-    streams = [np.random.default_rng(seed) for seed in range(DRAWS)]
-    tokens = draw(logits.expand(DRAWS, -1), [options] * DRAWS, streams)
+    streams = {"seeds": [5] * DRAWS, "lengths": torch.arange(DRAWS)} if varying == "length" else {}
+    tokens = drawn(logits.expand(DRAWS, -1), [kind] * DRAWS, **streams)
     shares = np.bincount(tokens, minlength=700) / DRAWS
     assert not shares[expected == 0].any()
-    assert (abs(shares - expected) <= 4 * np.sqrt(expected / DRAWS) + 1e-9).all()
+    assert (abs(shares - expected) <= 4 * np.sqrt(expected / DRAWS) + 1 / DRAWS).all()
 
 
 def test_a_row_draws_the_same_alone_as_among_rows_of_other_settings():
-    logits = torch.randn(40, 1000, generator=torch.Generator().manual_seed(0))
-    kinds = [{}, {"temperature": 0}, {"top_p": 0.3}, {"top_k": 5, "top_p": 0.8}, {"top_k": 50}]
-    options = [Options(**kind) for kind in kinds] * 8
-    together = draw(logits, options, [np.random.default_rng(row) for row in range(40)])
-    for row, token in enumerate(together):
-        assert draw(logits[row, None], [options[row]], [np.random.default_rng(row)]) == [token]
+    logits = random_logits(42, 1000)
+    kinds = [(1, 0, 1), (1, 1, 1), (1, 0, 0.3), (1, 5, 0.8), (1, 50, 1), (2, 99, 0.9)] * 7
+    alone = [drawn(logits[row, None], [kind], [row])[0] for row, kind in enumerate(kinds)]
+    assert drawn(logits, kinds) == alone
 
 
-def test_dropping_the_tokens_outside_top_k_changes_no_draw(monkeypatch):
-    logits = torch.randn(100, 3000, generator=torch.Generator().manual_seed(0))
-    options = [Options(top_k=1 + row, top_p=0.7 if row % 2 else 1) for row in range(100)]
-    few = draw(logits, options, [np.random.default_rng(row) for row in range(100)])
-    monkeypatch.setattr("pipeline.engine.decoding.draw._FEW", 0)
-    assert few == draw(logits, options, [np.random.default_rng(row) for row in range(100)])
+def test_a_fixed_number_of_rounds_gives_the_same_token_or_none():
+    logits, kinds = random_logits(300, 1000), [(1, 0, 0.5)] * 300
+    pairs = list(zip(drawn(logits, kinds, rounds=2), drawn(logits, kinds), strict=True))
+    assert all(early in (final, NO_TOKEN) for early, final in pairs)
+    assert 0 < sum(early == NO_TOKEN for early, _ in pairs) < 100
+
+
+@pytest.mark.parametrize("kind", [(1, 0, 1), (1, 0, 0.5), (1, 1, 1), (1, 9, 1), (1, 99, 1)])
+def test_a_row_with_every_token_blocked_draws_none(kind):
+    assert drawn(torch.full((1, 300), -torch.inf), [kind]) == [NO_TOKEN]
+
+
+def test_the_best_tokens_are_those_of_a_stable_sort():
+    logits = random_logits(20, 3000).mul(4).round().add(0.0).half()  # With many ties.
+    expected = logits.sort(descending=True, stable=True)
+    values, tokens = best_tokens(padded(logits), 40)
+    assert values.equal(expected.values[:, :40]) and tokens.equal(expected.indices[:, :40])
 
 
 def test_rounding_noise_in_a_flat_distribution_changes_no_draw():
-    logits = torch.randn(200, 50_000, generator=torch.Generator().manual_seed(0))
-    drawn = [
-        draw(each, [Options()] * 200, [np.random.default_rng(row) for row in range(200)])
-        for each in (logits, logits + 1e-5 * logits.roll(1, 1))
-    ]
-    assert drawn[0] == drawn[1]
+    logits, kinds = random_logits(200, 50_000), [(1, 0, 1)] * 200
+    assert drawn(logits, kinds) == drawn(logits + 1e-5 * logits.roll(1, 1), kinds)

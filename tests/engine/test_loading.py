@@ -115,7 +115,7 @@ def test_a_cache_may_be_given_any_size_that_holds_a_token(model_dirs):
     with pytest.raises(InputError, match="raise --cache-gb"):
         load_engine(on_cpu(model_dirs["llama"], cache_gb=1e-9))
     with load_engine(on_cpu(model_dirs["llama"], cache_gb=1e300, max_batch=1)) as engine:
-        assert engine.load.cache_size == 64 * 2048
+        assert engine.load.cache_size == 64 * 2048 + 16
 
 
 def test_a_gpu_goes_without_cudnns_attention_and_says_when_it_is_full():

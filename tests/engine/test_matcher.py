@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 
 from pipeline.engine.constraints.matcher import Matcher
@@ -50,5 +51,7 @@ def test_walking_the_vocabulary_equals_feeding_each_token(tokenizer, before, ski
     vocabulary = Vocabulary(tokenizer, 1024, [0])
     matcher = Matcher([[Pattern(word, whole_word=True)] for word in ("print", "数据", "in t")])
     state = matcher.feed(0, before)
-    walked = matcher.after_each(state, vocabulary, skip).tolist()
-    assert walked == [matcher.feed(state, piece[skip:]) for piece in vocabulary.pieces]
+    ranks = np.arange(0, vocabulary.size, 1 + skip)
+    walked = matcher.after_tokens(state, vocabulary, ranks, skip).tolist()
+    pieces = [vocabulary.pieces[token] for token in vocabulary.order[ranks]]
+    assert walked == [matcher.feed(state, piece[skip:]) for piece in pieces]

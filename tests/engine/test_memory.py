@@ -3,7 +3,6 @@ import platform
 
 import pytest
 
-from pipeline.engine.engine import Engine
 from pipeline.engine.kernels import host_memory
 from pipeline.engine.request import Options, Request
 from tests.engine.fakes import Bench
@@ -23,7 +22,7 @@ def test_a_working_engine_returns_the_pages_of_holes_in_the_heap(
     holes, walls = blocks[1::2], blocks[::2]
     for hole in holes:
         libc.free(hole)
-    with Engine(bench.intake, bench.scheduler) as engine:
+    with bench.threaded() as engine:
         engine.submit(Request("x = ", Options.parse({"max_tokens": 2}))).result()
     # A page that went back to the system reads as zeros.
     intact = sum(ctypes.string_at(hole + SIZE // 2, 1) == b"\1" for hole in holes)

@@ -84,7 +84,11 @@ def test_any_request_is_refused_or_met_and_streams_its_own_text(seed):
     tokenizer = (byte_level, sentence_piece)[seed % 2](texts, rng.randint(280, 600))
 
     table = np.random.default_rng(seed).normal(0, 2, (997, ROWS))
-    bench = Bench(tokenizer, lambda tokens: table[hash(tuple(tokens)) % len(table)])
+    bench = Bench(
+        tokenizer,
+        lambda tokens: table[hash(tuple(tokens)) % len(table)],
+        steps=[None, 4][seed // 2 % 2],
+    )
     alphabet = set("".join(LETTERS).encode())
     table += [9 * (set(piece) <= alphabet and piece != b"") for piece in bench.vocabulary.pieces]
     table[:, [EOS, ROWS - 1]] += 10

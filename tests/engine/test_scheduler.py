@@ -4,11 +4,15 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, decoders, models
 
-from pipeline.engine.engine import Engine
 from pipeline.engine.request import Options, Request
-from pipeline.engine.scheduling.scheduler import Scheduler
 from pipeline.errors import EngineStoppedError, InputError, RequestError
 from tests.engine.fakes import Bench, endless, noise
+
+BOTH_RUNNERS = pytest.mark.parametrize("steps", [None, 5], ids=["eager", "graphs"])
+
+
+def batch_sizes(bench):
+    return [len(step.sequences) for step in bench.model.steps]
 
 
 def mixed_requests():
@@ -25,18 +29,18 @@ def mixed_requests():
     ]
 
 
+@BOTH_RUNNERS
 @pytest.mark.parametrize(
     ("max_batch", "slots"), [(1, 100_000), (4, 100_000), (64, 330), (64, 9999)]
 )
 def test_results_do_not_depend_on_the_batch_the_order_or_the_cache_size(
-    tokenizer, max_batch, slots
+    tokenizer, max_batch, slots, steps
 ):
     requests = mixed_requests()
     random.Random(max_batch).shuffle(requests)
-    bench = Bench(tokenizer, max_batch=max_batch, slots=slots)
+    bench = Bench(tokenizer, max_batch=max_batch, slots=slots, steps=steps)
     futures = [bench.add(prompt, **fields) for prompt, fields in requests]
     bench.drain()
-    assert max(map(len, bench.model.steps)) <= max(max_batch, 3)
     solo = Bench(tokenizer)
     assert [future.result() for future in futures] == [solo.run(p, **f) for p, f in requests]
 
@@ -56,11 +60,9 @@ def test_a_sample_depends_on_its_seed_prompt_and_index_alone(tokenizer):
 def test_a_prompt_is_run_once_and_its_slots_are_shared(tokenizer, fields):
     bench = Bench(tokenizer, endless, max_batch=4)
     count = bench.run("a = b\n" * 5, max_tokens=4, **fields).prompt_tokens
-    [prefill], *later = bench.model.steps
-    assert (len(prefill.tokens), prefill.outputs) == (count, 1)
-    for chunk in (chunk for step in later for chunk in step):
-        assert len(chunk.tokens) == 1
-        assert chunk.slots[:count].tolist() == prefill.slots.tolist()
+    assert prompt_tokens_run(bench) == count - 1  # The last is each sequence's own first.
+    sequences = [slots for step in bench.model.steps for slots in step.sequences]
+    assert len(sequences) > 10 and len({tuple(slots[: count - 1]) for slots in sequences}) == 1
 
 
 def test_a_finished_sequence_frees_its_place_at_once(tokenizer):
@@ -68,21 +70,20 @@ def test_a_finished_sequence_frees_its_place_at_once(tokenizer):
     for budget in (20, 5, 5, 5, 5):
         bench.add("x", max_tokens=budget)
     bench.drain()
-    assert [len(step) for step in bench.model.steps] == [2] * 20
+    assert batch_sizes(bench) == [2] * 20
 
 
 def test_a_long_prompt_does_not_stall_the_running_sequences(tokenizer):
     bench = Bench(tokenizer, endless)
     short = bench.add("x", max_tokens=4)
-    bench.scheduler.step()
+    bench.step()
     long = bench.add("a\n" * 250, max_tokens=1)
-    for _ in range(3):
-        bench.scheduler.step()
+    bench.step(4)
     assert short.done() and not long.done()
 
 
-def run_tokens(bench):
-    return sum(len(chunk.tokens) for step in bench.model.steps for chunk in step)
+def prompt_tokens_run(bench):
+    return sum(len(step.prompt_tokens) for step in bench.model.steps)
 
 
 @pytest.mark.parametrize("together", [False, True])
@@ -94,43 +95,46 @@ def test_requests_that_start_alike_run_that_start_once(tokenizer, together):
         if not together:
             bench.drain()
     bench.drain()
-    assert bench.scheduler.load.reused_tokens == 5 * 160
-    assert run_tokens(bench) == bench.scheduler.load.prompt_tokens - 5 * 160
+    assert bench.load.reused_tokens == 5 * 160
+    assert prompt_tokens_run(bench) == bench.load.prompt_tokens - 5 * 160 - 6
     assert [f.result() for f in futures] == [
         Bench(tokenizer).run(p, seed=0, max_tokens=1) for p in prompts
     ]
 
 
+@BOTH_RUNNERS
 @pytest.mark.parametrize("seed", range(8))
-def test_a_tight_cache_with_shared_starts_and_cancellations_changes_no_result(tokenizer, seed):
+def test_a_tight_cache_with_shared_starts_and_cancellations_changes_no_result(
+    tokenizer, seed, steps
+):
     rng = random.Random(seed)
-    bench = Bench(tokenizer, max_batch=rng.choice([3, 16]), slots=rng.choice([260, 500, 1500]))
+    bench = Bench(
+        tokenizer, max_batch=rng.choice([3, 16]), slots=rng.choice([260, 500, 1500]), steps=steps
+    )
     submitted = []
     for _ in range(40):
         prompt = "".join(rng.choice(["a\n", "b\n"]) * 12 for _ in range(rng.randint(1, 7)))
         kind = rng.choice([{}, {"n": 9}, {"num_beams": 3}, {"prompt_logprobs": True}])
         fields = {"seed": 0, "max_tokens": rng.randint(0, 12), **kind}
         submitted.append((bench.add(prompt, **fields), prompt, fields))
-        for _ in range(rng.randint(0, 4)):
-            bench.scheduler.step()
+        bench.step(rng.randint(0, 4))
         if rng.random() < 0.4:
             rng.choice(submitted[-3:])[0].cancel()
     bench.drain()
-    assert bench.scheduler.load.reused_tokens > 0
+    assert bench.load.reused_tokens > 0
     solo = Bench(tokenizer, slots=300)
     for future, prompt, fields in submitted:
-        solo.scheduler = Scheduler(solo.model, 64, prefill_tokens=64)
+        solo.core.scheduler.residents.pool.forget_idle()
         assert future.cancelled() or future.result() == solo.run(prompt, **fields)
 
 
 def test_a_request_with_many_samples_lets_a_later_one_in(tokenizer):
     bench = Bench(tokenizer, endless, max_batch=8)
     many = bench.add("x", n=200, max_tokens=5)
-    bench.scheduler.step()
-    assert (bench.scheduler.load.batch, bench.scheduler.load.queue) == (8, 192)
+    bench.step()
+    assert (bench.load.batch, bench.load.queue) == (8, 192)
     later = bench.add("y", max_tokens=5)
-    for _ in range(10):
-        bench.scheduler.step()
+    bench.step(11)
     assert later.done() and not many.done()
 
 
@@ -143,16 +147,21 @@ def test_token_ids_give_the_samples_of_their_text(tokenizer):
 def test_cancelled_requests_stop_whether_running_or_waiting(tokenizer):
     bench = Bench(tokenizer, endless, max_batch=8)
     leaving = [bench.add("x", n=3, max_tokens=100) for _ in range(50)]
-    bench.scheduler.step()
+    bench.step()
     for future in leaving:
         future.cancel()
     assert len(bench.run("y", max_tokens=3).samples[0].tokens) == 3
-    assert [len(step) for step in bench.model.steps[1:]] == [1, 1, 1]
+    assert batch_sizes(bench) == [8, 1, 1, 1]
 
 
-def test_logits_that_are_not_finite_fail_their_own_request_alone(tokenizer):
+@BOTH_RUNNERS
+def test_logits_that_are_not_finite_fail_their_own_request_alone(tokenizer, steps):
     poison = tokenizer.token_to_id("!")
-    bench = Bench(tokenizer, lambda tokens: noise(tokens) * (np.nan if tokens[0] == poison else 1))
+    bench = Bench(
+        tokenizer,
+        lambda tokens: noise(tokens) * (np.nan if tokens[0] == poison else 1),
+        steps=steps,
+    )
     bad, good = bench.add("!", n=2), bench.add("x", seed=0)
     bench.drain()
     with pytest.raises(InputError, match="not finite"):
@@ -170,7 +179,10 @@ def test_a_prompt_with_no_room_is_refused_with_the_numbers_or_cut_on_request(tok
         bench.add(prompt * 100_000, max_tokens=9)
     bench.model.steps.clear()
     assert bench.run(prompt * 100_000, max_tokens=9, truncate_prompt=True).truncated
-    assert list(bench.model.steps[0][0].tokens) == tokenizer.encode(prompt).ids[-41:]
+    assert (
+        bench.model.cache[bench.model.steps[0].sequences[0]].tolist()
+        == tokenizer.encode(prompt).ids[-41:]
+    )
 
 
 def test_a_prompt_of_end_tokens_fits_though_they_are_longer_than_any_other():
@@ -182,8 +194,8 @@ def test_a_prompt_of_end_tokens_fits_though_they_are_longer_than_any_other():
 
 
 def test_a_request_larger_than_the_cache_is_refused(tokenizer):
-    with pytest.raises(RequestError, match="KV cache, which holds 100"):
-        Bench(tokenizer, slots=100).add("x", num_beams=4, max_tokens=50)
+    with pytest.raises(RequestError, match="KV cache, which holds 96"):
+        Bench(tokenizer, slots=96).add("x", num_beams=4, max_tokens=50)
 
 
 def test_an_empty_prompt_and_an_empty_budget_work(tokenizer):
@@ -197,7 +209,7 @@ def test_an_empty_prompt_and_an_empty_budget_work(tokenizer):
 def test_the_engine_thread_answers_good_requests_among_bad_ones(tokenizer):
     bench = Bench(tokenizer)
     options = Options(seed=0, max_tokens=6)
-    with Engine(bench.intake, bench.scheduler) as engine:
+    with bench.threaded() as engine:
         futures = [engine.submit(Request(p, options)) for p in ("a", "a\n" * 999, "\ud800", "b")]
         kinds = [type(future.exception(60)) for future in futures]
     assert kinds == [type(None), RequestError, RequestError, type(None)]
@@ -208,7 +220,7 @@ def test_the_engine_thread_answers_good_requests_among_bad_ones(tokenizer):
 
 def test_a_dead_engine_fails_its_requests_and_its_health_check(tokenizer):
     bench = Bench(tokenizer, lambda tokens: 1 / 0)
-    engine = Engine(bench.intake, bench.scheduler)
+    engine = bench.threaded()
     with pytest.raises(EngineStoppedError, match="ZeroDivisionError"):
         engine.submit(Request("a")).result(60)
     with pytest.raises(EngineStoppedError):

@@ -1,19 +1,17 @@
 """A completion so far, and the one place that decides whether a token may extend it.
 
-Masks remove most bad tokens, and `extend` has the last word. It keeps an invariant: every
+Tables rule out most bad tokens, and `extend` has the last word. It keeps an invariant: every
 hypothesis has a `tail` that fits its budget, and after which its text would meet every constraint.
 """
 
 import codecs
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple
 
 from pipeline.engine.constraints.rules import Place, Rules
 from pipeline.engine.request import FinishReason, Sample, TokenLogprob
 
 
-@dataclass(frozen=True, slots=True)
-class Hypothesis:
+class Hypothesis(NamedTuple):
     rules: Rules
     place: Place
     tail: tuple[int, ...]
@@ -32,14 +30,19 @@ class Hypothesis:
         whole = codecs.utf_8_decode(self.text, "replace", False)[1] == len(self.text)
         return whole and not self.rules.is_in_stop(self.place)
 
-    def extend(self, token: int) -> Self | None:
+    @property
+    def has_usual_tail(self) -> bool:
+        """Whether `tail` follows from `place` alone, as the constraint tables assume."""
+        return self.tail == self.rules.tail(self.place)
+
+    def extend(self, token: int) -> "Hypothesis | None":
         """The hypothesis with `token` added, or None if that would break a constraint."""
         rules, healing = self.rules, self.place.healing
         tokens, left = (*self.tokens, token), self.tokens_left - 1
         if token in rules.vocabulary.end_ids:
             if healing or not rules.may_end(self.place):
                 return None
-            return replace(self, tokens=tokens, finish_reason="stop")
+            return self._replace(tokens=tokens, finish_reason="stop")
 
         piece = rules.vocabulary.pieces[token]
         if not piece or piece[: len(healing)] != healing[: len(piece)]:
@@ -49,28 +52,27 @@ class Hypothesis:
         finish_reason: FinishReason | None = None if left else "length"
         tail: tuple[int, ...] | None = ()
         stop = None
+        if rules.is_banned(place):
+            return None
         if rules.is_stopped(place):
             # A cut can take a forced word away, or leave a banned one whole at the end.
             (text, stop), finish_reason = self._cut(text), "stop"
-            place = rules.after(Place(), text)
-            if not rules.may_end(place):
+            if not rules.may_end_after_cut(text):
                 return None
-        elif rules.is_banned(place):
-            return None
         else:
             tail = rules.tail(place)
-            if self.tail[:1] == (token,) and (tail is None or len(tail) >= len(self.tail)):
+            if (tail is None or len(tail) > left) and self.tail[:1] == (token,):
                 tail = self.tail[1:]
         if tail is None or len(tail) > left:
             return None
-        return type(self)(
+        return Hypothesis(
             rules, place, tail, left, tokens, text, appended, finish_reason, self.logprobs, stop
         )
 
-    def fall_back(self) -> Self:
+    def fall_back(self) -> "Hypothesis":
         """The step that is always open, for when the model offers no token that is allowed."""
         if not self.tail:
-            return replace(self, finish_reason="stop")
+            return self._replace(finish_reason="stop")
         if (extended := self.extend(self.tail[0])) is None:
             raise RuntimeError(f"the tail {self.tail} does not fit after {self.text!r}")
         return extended

@@ -1,10 +1,12 @@
 """An automaton over bytes that finds patterns, however a text is cut into tokens.
 
 States are made as they are first reached, and are plain integers; 0 is the empty text. Bytes
-that are not UTF-8 count as U+FFFD, as they do in the text that is returned.
+that are not UTF-8 count as U+FFFD, as they do in the text that is returned. Several threads may
+use one matcher.
 """
 
 import codecs
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -45,8 +47,11 @@ class Matcher:
         self._by_first_byte: dict[int, list[int]] = defaultdict(list)
         for index, text in enumerate(self.encoded):
             self._by_first_byte[text[0]].append(index)
-        self._alike = _alike_bytes(set(b"".join(self.encoded)))
+        # Only whole words need to know characters. Without them there are far fewer states.
+        self._reads_characters = any(pattern.whole_word for pattern in self.patterns)
+        self._alike = _alike_bytes(set(b"".join(self.encoded)), self._reads_characters)
 
+        self._lock = threading.Lock()  # For adding states. Reading known ones needs none.
         self.states: list[State] = []
         self._numbers: dict[State, int] = {}
         self._table = np.full((1, 256), _UNKNOWN, np.int32)
@@ -62,27 +67,47 @@ class Matcher:
 
     def forgetting(self, state: int) -> int:
         """The state of the same text's end, as if nothing had matched before it."""
-        return self._number(self.states[state]._replace(counts=(0,) * len(self._wanted)))
+        with self._lock:
+            return self._number(self.states[state]._replace(counts=(0,) * len(self._wanted)))
 
-    def after_each(self, state: int, vocabulary: Vocabulary, skip: int) -> NDArray[np.int32]:
-        """The state after each token, whose first `skip` bytes are passed over."""
-        states = np.full(vocabulary.size, state, np.int32)
-        for column in vocabulary.columns[skip:] if self.patterns else ():
-            cells = states[: len(column)] * 256 + column
-            after = self._table.take(cells)
-            if len(unknown := cells[after == _UNKNOWN]):
-                for cell in np.unique(unknown).tolist():
-                    if self._table.item(cell) == _UNKNOWN:
-                        self._learn(*divmod(cell, 256))
-                after = self._table.take(cells)
-            states[: len(column)] = after
-        by_token = np.empty_like(states)
-        by_token[vocabulary.order] = states
-        return by_token
+    def after_each_byte(self, state: int) -> NDArray[np.int32]:
+        return self._after(np.arange(256) + state * 256)
+
+    def after_tokens(
+        self, state: int, vocabulary: Vocabulary, ranks: NDArray[np.intp], skip: int = 0
+    ) -> NDArray[np.int32]:
+        """The state after each of some tokens, whose first `skip` bytes are passed over.
+
+        `ranks` are the tokens' indices in `vocabulary.order`, ascending.
+        """
+        states = np.full(len(ranks), state, np.int32)
+        if not self.patterns:
+            return states
+        for column in vocabulary.columns[skip:]:
+            long_enough = int(ranks.searchsorted(len(column)))
+            if not long_enough:
+                break
+            states[:long_enough] = self._after(
+                states[:long_enough] * 256 + column[ranks[:long_enough]]
+            )
+        return states
+
+    def _after(self, cells: NDArray[np.integer]) -> NDArray[np.int32]:
+        """A cell is a state times 256, plus a byte."""
+        after = self._table.take(cells)
+        unknown = cells[after == _UNKNOWN]
+        if not len(unknown):
+            return after
+        for cell in np.unique(unknown).tolist():
+            if self._table.item(cell) == _UNKNOWN:
+                self._learn(*divmod(cell, 256))
+        return self._table.take(cells)
 
     def _learn(self, state: int, byte: int) -> int:
-        after = self._number(self._step(self.states[state], byte))
-        self._table[state, self._alike[byte]] = after
+        following = self._step(self.states[state], byte)
+        with self._lock:
+            after = self._number(following)
+            self._table[state, self._alike[byte]] = after
         return after
 
     def _step(self, state: State, byte: int) -> State:
@@ -104,14 +129,16 @@ class Matcher:
                     matched.append(index)
 
         counts = self._count(state.counts, matched) if matched else state.counts
-        met = self._met(counts) if partials else 0
-        pending = undecoded[used:]
-        if pending:
-            last = _OTHER  # Only read if the character is never finished.
-        elif chars[-1] == "\n":
+        met = self._met(counts)
+        if met == self.all_groups:  # Nothing that follows can matter.
+            return State(b"", _OTHER, frozenset(), counts)
+        pending = undecoded[used:] if self._reads_characters else b""
+        if byte == ord("\n"):
             last = self._line_start
+        elif self._reads_characters and not pending and is_word_character(chars[-1]):
+            last = _WORD
         else:
-            last = _WORD if is_word_character(chars[-1]) else _OTHER
+            last = _OTHER
         unmet = frozenset(entry for entry in partials if not met >> self.group_of[entry[0]] & 1)
         return State(pending, last, unmet, counts)
 
@@ -137,16 +164,19 @@ class Matcher:
         return number
 
 
-def _alike_bytes(in_patterns: set[int]) -> list[int | NDArray[np.intp]]:
+def _alike_bytes(in_patterns: set[int], reads_characters: bool) -> list[int | NDArray[np.intp]]:
     """For each byte, those that always lead to the same state, so that one step teaches all."""
+    plain = set(range(256)) - in_patterns - {ord("\n")}
+    kinds = [plain]
+    if reads_characters:
+        in_ascii = {byte for byte in plain if byte < 128}
+        in_words = {byte for byte in in_ascii if is_word_character(chr(byte))}
+        kinds = [in_words, in_ascii - in_words]
     alike: list[int | NDArray[np.intp]] = list(range(256))
-    plain = set(range(128)) - in_patterns - {ord("\n")}
-    for is_word in (False, True):
-        kind = np.array(
-            [byte for byte in plain if is_word_character(chr(byte)) == is_word], np.intp
-        )
-        for byte in kind.tolist():
-            alike[byte] = kind
+    for kind in kinds:
+        members = np.array(sorted(kind), np.intp)
+        for byte in kind:
+            alike[byte] = members
     return alike
 
 

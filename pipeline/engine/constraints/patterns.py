@@ -28,6 +28,9 @@ class Pattern:
 
     def find(self, text: str) -> int | None:
         """Where the match that counts starts. Matches may overlap."""
+        if self.nth == 1 and not (self.whole_word or self.line_start):
+            start = text.find(self.text)
+            return start if start >= 0 else None
         before = "^" * self.line_start + r"(?<!\w)" * self.guards_start
         after = r"(?!\w)" * self.guards_end
         matches = re.finditer(f"{before}(?={re.escape(self.text)}{after})", text, re.MULTILINE)

@@ -4,18 +4,21 @@ With forced words, the beams are shared out between the levels of progress towar
 search weighs every place where a word could go (Post and Vilar 2018, dynamic beam allocation).
 """
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, islice, zip_longest
+from itertools import accumulate, chain, zip_longest
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pipeline.engine.constraints.hypothesis import Hypothesis
-from pipeline.engine.constraints.masks import block, gains
-from pipeline.engine.decoding.logprobs import with_logprobs
+from pipeline.engine.constraints.transitions import GAIN_MASK
+from pipeline.engine.decoding.draw import best_tokens
+from pipeline.engine.decoding.logprobs import log_softmax, with_logprobs
+from pipeline.engine.decoding.sampler import block
 from pipeline.engine.intake import Accepted
 
 _PICKS_PER_BEAM = 2
@@ -64,9 +67,8 @@ class BeamSearch:
         for candidate in self._candidates(likeliest, guided):
             levels[self._rules.need(candidate.hypothesis.place)].append(candidate)
 
-        self.ended += [c for c in levels[0][:width] if c.hypothesis.finish_reason]
-        self.ended.sort(key=lambda c: (c.hypothesis.appended, -self._score(c)))
-        del self.ended[width:]
+        ended = self.ended + [c for c in levels[0][:width] if c.hypothesis.finish_reason]
+        self.ended = sorted(ended, key=lambda c: (c.hypothesis.appended, -self._score(c)))[:width]
 
         going = [[c for c in levels[n] if not c.hypothesis.finish_reason] for n in sorted(levels)]
         self.going = _share_out([level for level in going if level], width)
@@ -82,7 +84,9 @@ class BeamSearch:
     def _candidates(self, likeliest: list[_Picks], guided: list[_Picks]) -> list[_Candidate]:
         """The extensions worth a look, likeliest first. There is always one."""
         ranked = sorted(_by_beam(likeliest), key=lambda pick: -pick[2])[: self.picks]
-        picks = {pick[:2]: pick[2] for pick in ranked + _by_beam(guided) * self.is_forcing}
+        if self.is_forcing:
+            ranked += _by_beam(guided)
+        picks = {pick[:2]: pick[2] for pick in ranked}
         live = self.live
         candidates = [
             _Candidate(extended, beam, logprob)
@@ -95,41 +99,48 @@ class BeamSearch:
         return sorted(candidates, key=lambda candidate: -candidate.logprob)
 
 
-def advance_beams(searches: Sequence[BeamSearch], logits: Sequence[Tensor]) -> None:
-    """Add a token to each. A search's logits have a row per live hypothesis, and do not change."""
+def advance_beams(
+    searches: Sequence[BeamSearch], logits: Tensor, entries: Tensor
+) -> list[BeamSearch]:
+    """Copies of the searches with one more token. The tensors have a row for each live beam."""
     going = [candidate for search in searches for candidate in search.going]
-    hypotheses = [candidate.hypothesis for candidate in going]
-    totals = torch.cat(list(logits)).log_softmax(-1)
+    totals = log_softmax(logits)
     totals += totals.new_tensor([candidate.logprob for candidate in going])[:, None]
-    tails = torch.tensor([[(*each.tail, 0)[0]] for each in hypotheses], device=totals.device)
-    guided = _picks(totals.gather(1, tails), tails)
-    guided = [picks * bool(each.tail) for picks, each in zip(guided, hypotheses, strict=True)]
+    tails = [candidate.hypothesis.tail for candidate in going]
+    next_in_tail = torch.tensor([tail[:1] or (0,) for tail in tails], device=totals.device)
+    guided = _picks(totals.gather(1, next_in_tail), next_in_tail)
+    guided = [picks if tail else [] for picks, tail in zip(guided, tails, strict=True)]
 
-    block(totals, hypotheses)
-    likeliest = _picks(*totals.topk(min(max(s.picks for s in searches), totals.shape[1])))
+    totals = block(totals, entries)
+    likeliest = _picks(*best_tokens(totals, max(search.picks for search in searches)))
     if any(search.is_forcing for search in searches):
-        towards = gains(hypotheses, totals.device)
-        for least in (0, 1):  # Each beam's best ways to keep its ground, and to gain some.
-            best = _picks(*totals.masked_fill_(towards < least, -torch.inf).topk(_PICKS_PER_BEAM))
+        gains = (entries & GAIN_MASK) - 1
+        for min_gain in (0, 1):  # Each beam's best ways to keep its ground, and to gain some.
+            totals[:, : gains.shape[1]].masked_fill_(gains < min_gain, -math.inf)
+            best = _picks(*best_tokens(totals, _PICKS_PER_BEAM))
             guided = [more + picks for more, picks in zip(best, guided, strict=True)]
 
-    rows = zip(likeliest, guided, strict=True)
-    for search in searches:
-        search.advance(*map(list, zip(*islice(rows, len(search.going)), strict=True)))
-    _note_logprobs(searches, logits)
+    first_rows = [0, *accumulate(len(search.going) for search in searches)]
+    advanced = list(map(copy.copy, searches))
+    for search, first, end in zip(advanced, first_rows, first_rows[1:], strict=False):
+        search.advance(likeliest[first:end], guided[first:end])
+    _note_logprobs(advanced, logits, first_rows)
+    return advanced
 
 
-def _note_logprobs(searches: Sequence[BeamSearch], logits: Sequence[Tensor]) -> None:
-    places = [
-        (kept, index, rows[candidate.parent : candidate.parent + 1], search.options.logprobs)
-        for search, rows in zip(searches, logits, strict=True)
-        if search.options.logprobs is not None
-        for kept in (search.going, search.ended)
-        for index, candidate in enumerate(kept)
-    ]
-    hypotheses = [kept[index].hypothesis for kept, index, _, _ in places]
-    noted = with_logprobs(hypotheses, [each[2] for each in places], [each[3] for each in places])
-    for (kept, index, _, _), hypothesis in zip(places, noted, strict=True):
+def _note_logprobs(searches: Sequence[BeamSearch], logits: Tensor, first_rows: list[int]) -> None:
+    places, hypotheses, rows, alternatives = [], [], [], []
+    for search, first in zip(searches, first_rows, strict=False):
+        if search.options.logprobs is None:
+            continue
+        for kept in (search.going, search.ended):
+            for index, candidate in enumerate(kept):
+                places.append((kept, index))
+                hypotheses.append(candidate.hypothesis)
+                rows.append(first + candidate.parent)
+                alternatives.append(search.options.logprobs)
+    noted = with_logprobs(hypotheses, logits, rows, alternatives)
+    for (kept, index), hypothesis in zip(places, noted, strict=True):
         kept[index] = kept[index]._replace(hypothesis=hypothesis)
 
 

@@ -1,120 +1,229 @@
-"""One token from each row of logits: greedy, or by temperature, then top-k, then top-p.
+"""One token from each row of logits: by temperature, then top-k, then top-p.
 
-A draw is a race: each token's weight is divided by exponential noise, and the largest wins. A tiny
-change in the logits then changes the winner only at a near-tie, where a walk along the cumulative
-sum would feel the rounding of every token before it. The race is run first between blocks of
-tokens and then within the winning block, which takes hundreds of random numbers, not 50,000.
+A draw is Gumbel-max: each weight is divided by exponential noise, and the largest wins. A tiny
+change in the logits then changes the winner only at a near-tie. The noise is a hash of the row's
+seed and a counter, so a draw needs no generator, and does not depend on the other rows.
+
+All shapes follow from the `DrawPlan`, and given `rounds`, nothing waits for the device. So a CUDA
+graph can hold a draw.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from itertools import count
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from pipeline.engine.request import Options
+from pipeline.engine.batch import Sampling
 
-_BLOCK = 256
-_FEW = 1024  # Up to this top-k, the other tokens are dropped and not just given no weight.
-_COLDEST = 1e-6  # A temperature below this is greedy.
+NO_TOKEN = -1
+
+_FEW = 64  # Up to this top-k, only the best tokens are looked at.
+_TOP_K_SPAN = 32
+_MAX_SPAN = 256
 _NEGLIGIBLE = -60.0  # Smaller log-weights become 0, as denormal floats are slow.
 
-Streams = Sequence[np.random.Generator]
+# SplitMix64's constants, as signed integers.
+_GOLDEN, _MIX_1, _MIX_2 = (
+    each - (1 << 64) for each in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+# A counter holds, from its low bits up: a token or a span, the round, the attempt and the length.
+_ROUND_SHIFT, _ATTEMPT_SHIFT, _LENGTH_SHIFT = 26, 36, 40
 
 
-def draw(logits: Tensor, options: Sequence[Options], streams: Streams) -> list[int]:
-    """`logits` is [rows, vocabulary] and stays as it is. A row of only -inf gives any token."""
-    size = logits.shape[1]
-    kinds = defaultdict(list)
-    for row, each in enumerate(options):
-        few = 0 < each.top_k <= min(_FEW, size)
-        kinds[_greedy if each.temperature < _COLDEST else _of_few if few else _of_all].append(row)
-    tokens = [0] * len(options)
-    for kind, rows in kinds.items():
-        some = logits if len(rows) == len(options) else logits[rows]
-        drawn = kind(some, [options[row] for row in rows], [streams[row] for row in rows])
-        for row, token in zip(rows, drawn, strict=True):
-            tokens[row] = min(token, size - 1)
+class DrawPlan(NamedTuple):
+    """Which kinds of draw a batch needs. It has few values, as each needs graphs of its own."""
+
+    few: int  # How many of the best tokens the rows with a small top-k need. 0 if there are none.
+    whole: bool  # Whether any row draws from the whole vocabulary.
+    top_k: int  # At least the largest top-k of those rows, and 0 if they have none.
+    top_p: bool  # Whether any of those rows has a top-p.
+
+    @classmethod
+    def of(cls, sampling: Sampling, rows: np.ndarray | slice = slice(None)) -> Self:
+        top_k, top_p = sampling.top_k[rows], sampling.top_p[rows]
+        whole = (top_k == 0) | (top_k > _FEW)
+        small, large = int(top_k[~whole].max(initial=0)), int(top_k[whole].max(initial=0))
+        return cls(
+            few=_FEW if small > 1 else small,
+            whole=bool(whole.any()),
+            top_k=1 << (large - 1).bit_length() if large else 0,
+            top_p=bool((top_p[whole] < 1).any()),
+        )
+
+
+class DrawSettings(NamedTuple):
+    """`Sampling` on the device."""
+
+    seeds: Tensor
+    temperatures: Tensor
+    top_k: Tensor
+    top_p: Tensor
+
+
+def padded(logits: Tensor) -> Tensor:
+    """A copy that is a whole number of spans wide, as `draw` and `best_tokens` need."""
+    return functional.pad(logits, (0, -logits.shape[1] % _MAX_SPAN), value=-math.inf)
+
+
+def sum_dtype(tensor: Tensor) -> torch.dtype:
+    """A GPU orders a row's sum by the number of rows. In float64 that changes no choice."""
+    return torch.float32 if tensor.is_cpu else torch.float64
+
+
+def draw(
+    logits: Tensor,
+    settings: DrawSettings,
+    lengths: Tensor,
+    plan: DrawPlan,
+    attempt: int = 0,
+    rounds: int | None = None,
+) -> Tensor:
+    """A token for each row, or `NO_TOKEN` if all are -inf, or if top-p needs more `rounds`.
+
+    The noise depends on the row's seed, its length so far, and `attempt`.
+    """
+    counters = (lengths << _LENGTH_SHIFT) + (attempt << _ATTEMPT_SHIFT)
+    keys = (settings.seeds + counters * _GOLDEN)[:, None]
+    if not plan.whole:
+        return _draw_from_few(logits, settings, keys, plan.few)
+    tokens = _draw_from_all(logits, settings, keys, plan, rounds)
+    if plan.few:
+        has_few = (settings.top_k > 0) & (settings.top_k <= _FEW)
+        tokens = torch.where(has_few, _draw_from_few(logits, settings, keys, plan.few), tokens)
     return tokens
 
 
-def _greedy(logits: Tensor, options: Sequence[Options], streams: Streams) -> list[int]:
-    return logits.max(-1).indices.tolist()
+def best_tokens(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The k largest values of each row and their columns. Of equal values, the lowest column wins.
 
-
-def _of_few(logits: Tensor, options: Sequence[Options], streams: Streams) -> list[int]:
-    top_k = torch.tensor([each.top_k for each in options], device=logits.device)
-    values, tokens = logits.topk(max(each.top_k for each in options))
-    weights = _weigh(values, options, torch.empty_like(values))
-    weights *= torch.arange(values.shape[1], device=logits.device) < top_k[:, None]
-    return _nucleus(weights, tokens, -(-logits.shape[1] // _BLOCK), options, streams)
-
-
-def _of_all(logits: Tensor, options: Sequence[Options], streams: Streams) -> list[int]:
-    rows, size = logits.shape
-    blocks = -(-size // _BLOCK)
-    padded = logits.new_empty(rows, blocks * _BLOCK)
-    padded[:, size:] = 0
-    weights = _weigh(logits, options, padded[:, :size])
-    if limited := [row for row, each in enumerate(options) if 0 < each.top_k < size]:
-        # Ranked by logit: after a high temperature, unequal logits can have equal weights.
-        some, last = logits[limited], [options[row].top_k - 1 for row in limited]
-        floors = some.topk(max(last) + 1).values[range(len(last)), last]
-        weights[limited] *= some >= floors[:, None]
-    return _nucleus(padded, None, blocks, options, streams)
-
-
-def _weigh(logits: Tensor, options: Sequence[Options], out: Tensor) -> Tensor:
-    """Unnormalised probabilities, after temperature."""
-    torch.sub(logits, logits.amax(-1, keepdim=True).nan_to_num_(neginf=0.0), out=out)
-    out.div_(logits.new_tensor([each.temperature for each in options])[:, None])
-    return torch.threshold_(out, _NEGLIGIBLE, -torch.inf).exp_()
-
-
-def _nucleus(
-    weights: Tensor,
-    tokens: Tensor | None,
-    blocks: int,
-    options: Sequence[Options],
-    streams: Streams,
-) -> list[int]:
-    """Top-p by rejection, with no sort. `tokens` are the columns' ids, unless all are there.
-
-    A token is in the nucleus if the heavier ones hold less than p. If it is not, then neither is
-    any lighter one, and the heavier ones race again.
+    The k best tokens lie in the k spans with the best maxima, so only those are ranked.
     """
-    drawn: dict[int, int] = {}
-    rows = list(range(len(weights)))
-    top_p = weights.new_tensor([each.top_p for each in options])
-    limits = top_p * weights.sum(-1)
-    while True:
-        columns = _race(weights, tokens, blocks, [streams[row] for row in rows])
-        winners = columns if tokens is None else tokens.gather(1, columns)
-        drawn.update(zip(rows, winners.squeeze(1).tolist(), strict=True))
-        if all(options[row].top_p == 1 for row in rows):
-            break
-        weights *= torch.gt(weights, weights.gather(1, columns), out=torch.empty_like(weights))
-        heavier = weights.sum(-1)
-        again = ((heavier >= limits) & (heavier > 0) & (top_p < 1)).nonzero().squeeze(1)
-        if not (rows := [rows[place] for place in again.tolist()]):
-            break
-        weights, limits, top_p = weights[again], limits[again], top_p[again]
-        tokens = None if tokens is None else tokens[again]
-    return list(drawn.values())
+    spans = logits.unflatten(1, (-1, _TOP_K_SPAN))
+    columns = torch.arange(max(spans.shape[1], _TOP_K_SPAN), device=logits.device)
+    best_spans = _rank(spans.amax(-1), columns[: spans.shape[1]], k)
+    tokens = (best_spans[:, :, None] * _TOP_K_SPAN + columns[:_TOP_K_SPAN]).flatten(1)
+    values = logits.gather(1, tokens)
+    best = _rank(values, tokens, k)
+    return values.gather(1, best), tokens.gather(1, best)
 
 
-def _race(weights: Tensor, tokens: Tensor | None, blocks: int, streams: Streams) -> Tensor:
-    """[rows, 1]: the winning columns. A token has the same noise in whichever column it is."""
-    draws = np.stack([s.standard_exponential(blocks + _BLOCK, np.float32) for s in streams])
-    noise = torch.from_numpy(draws).to(weights.device).clamp_(min=1e-20)
-    between, within = noise.split([blocks, _BLOCK], 1)
-    if tokens is None:
-        by_block = weights.unflatten(1, (blocks, _BLOCK))
-        block = (by_block.sum(-1) / between).argmax(-1)
-        inside = by_block[torch.arange(len(weights), device=weights.device), block]
-        return torch.argmax(inside / within, -1).add_(block, alpha=_BLOCK)[:, None]
-    homes = tokens // _BLOCK
-    totals = weights.new_zeros(between.shape).scatter_add_(1, homes, weights)
-    inside = weights * (homes == (totals / between).argmax(-1, keepdim=True))
-    return torch.argmax(inside / within.gather(1, tokens % _BLOCK), -1, keepdim=True)
+def _rank(values: Tensor, ids: Tensor, k: int) -> Tensor:
+    """The columns of the k best values. Ties are common in 16 bits, and `topk` may break them
+    any way, so each value and its id become one integer with the same order."""
+    bits = values.float().view(torch.int32)
+    ordered = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).long()
+    return ((ordered << 32) - ids).topk(min(k, values.shape[1])).indices
+
+
+def _noise(keys: Tensor, counters: Tensor) -> Tensor:
+    """Exponential noise in float64: for each key, these places of its SplitMix64 stream."""
+    bits = keys + counters * _GOLDEN
+    for shift, factor in ((30, _MIX_1), (27, _MIX_2)):
+        bits ^= (bits >> shift) & ((1 << 64 - shift) - 1)
+        bits *= factor
+    uniform = (bits >> 24).double().add_(2.0**39 + 0.5).mul_(2.0**-40)
+    return uniform.log_().neg_()
+
+
+def _draw_from_few(logits: Tensor, settings: DrawSettings, keys: Tensor, few: int) -> Tensor:
+    values, tokens = best_tokens(logits, few)
+    if few > 1:
+        values = values.double()
+        weights = ((values - values[:, :1]) / settings.temperatures[:, None]).exp_()
+        weights *= torch.arange(few, device=logits.device) < settings.top_k[:, None]
+        running = weights.cumsum(1)
+        weights *= running - weights < settings.top_p[:, None] * running[:, -1:]
+        tokens = tokens.gather(1, (weights / _noise(keys, tokens)).argmax(1, keepdim=True))
+    return torch.where(values[:, 0] > -math.inf, tokens[:, 0], NO_TOKEN)
+
+
+def _draw_from_all(
+    logits: Tensor, settings: DrawSettings, keys: Tensor, plan: DrawPlan, rounds: int | None
+) -> Tensor:
+    if plan.top_k:
+        best = logits.topk(min(plan.top_k, logits.shape[1])).values
+        last = best.gather(1, (settings.top_k[:, None] - 1).clamp(0, best.shape[1] - 1))
+        last = torch.where(settings.top_k[:, None] > 0, last, -math.inf)
+        logits = logits.masked_fill(logits < last, -math.inf)
+    span = min(1 << math.isqrt(logits.shape[1]).bit_length(), _MAX_SPAN)
+    spans = logits.unflatten(1, (-1, span))
+    maxima = spans.amax(-1, keepdim=True)
+    top = maxima.amax(1, keepdim=True).float()
+    temperatures = settings.temperatures.float()[:, None, None]
+
+    def weigh(values: Tensor) -> Tensor:
+        scaled = (values - top.nan_to_num(neginf=0.0)).div_(temperatures)
+        return torch.threshold_(scaled, _NEGLIGIBLE, -math.inf).exp_()
+
+    weights = weigh(spans)
+    masses = weights.sum(-1, dtype=sum_dtype(weights))
+    if plan.top_p:
+        limits = settings.top_p[:, None] * masses.sum(1, keepdim=True, dtype=torch.float64)
+        floors = _nucleus_floors(weigh(maxima)[:, :, 0], limits)
+        tokens = _draw_from_nucleus(weights, masses, limits, floors, keys, rounds)
+    else:
+        tokens, _ = _gumbel_max(weights, masses, None, keys, 0)
+    return torch.where(top[:, 0, 0] > -math.inf, tokens, NO_TOKEN)
+
+
+def _nucleus_floors(maxima: Tensor, limits: Tensor) -> Tensor:
+    """A weight below the whole nucleus, where the spans' maxima alone hold its mass. Else 0."""
+    ranked = maxima.sort(descending=True).values
+    enough = ranked.cumsum(1, dtype=torch.float64) >= limits
+    return (ranked * enough).amax(1, keepdim=True) * (1 - 2.0**-20)
+
+
+def _draw_from_nucleus(
+    weights: Tensor,
+    masses: Tensor,
+    limits: Tensor,
+    floors: Tensor,
+    keys: Tensor,
+    rounds: int | None,
+) -> Tensor:
+    """Top-p by rejection, with no sort of the vocabulary.
+
+    A token is in the nucleus if the heavier ones hold less than the limit. If it is not, then
+    neither is any lighter one, and the next round draws among the heavier ones.
+    """
+    drawn = torch.full_like(keys[:, 0], NO_TOKEN)
+    rows = torch.arange(len(keys), device=keys.device)
+    for number in count() if rounds is None else range(rounds):
+        tokens, weight = _gumbel_max(weights, masses, floors if number else None, keys, number)
+        floors = torch.maximum(floors, weight)
+        heavier = torch.gt(weights, floors[:, :, None], out=torch.empty_like(weights))
+        masses = heavier.mul_(weights).sum(-1, dtype=masses.dtype)
+        total = masses.sum(1, keepdim=True, dtype=torch.float64)
+        # Written so that a row with no weight, or with NaN, is not rejected for ever.
+        rejected = ((weight < floors) | ((total >= limits) & (total > 0)))[:, 0]
+        if rounds is not None:
+            drawn = torch.where((drawn == NO_TOKEN) & ~rejected, tokens, drawn)
+            continue
+        drawn[rows] = tokens
+        again = rejected.nonzero()[:, 0]
+        if not len(again):
+            break
+        rows, weights, masses, limits, floors, keys = (
+            each[again] for each in (rows, weights, masses, limits, floors, keys)
+        )
+    return drawn
+
+
+def _gumbel_max(
+    weights: Tensor, masses: Tensor, floors: Tensor | None, keys: Tensor, number: int
+) -> tuple[Tensor, Tensor]:
+    """A token above its row's floor, and its weight. Drawing a span by its mass, and then a token
+    inside it, takes hundreds of random numbers in place of one for each token."""
+    _, spans, span = weights.shape
+    first = number << _ROUND_SHIFT
+    noise = _noise(keys, torch.arange(first, first + spans + span, device=keys.device))
+    chosen = (masses / noise[:, :spans]).argmax(1)
+    inside = weights.gather(1, chosen[:, None, None].expand(-1, 1, span))[:, 0]
+    if floors is not None:
+        inside *= inside > floors
+    column = (inside / noise[:, spans:]).argmax(1, keepdim=True)
+    return chosen * span + column[:, 0], inside.gather(1, column)

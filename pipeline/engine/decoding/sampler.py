@@ -1,80 +1,131 @@
-"""Sampling and greedy decoding under constraints, for all such samples of a batch at once."""
+"""A step of sampling under constraints, as a function of tensors. It is the same on every device.
+
+A sequence goes on by itself while its tokens lead to states that the tables hold. Otherwise it
+goes idle, with a status that tells the host why.
+"""
 
 import math
-from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.engine.constraints.hypothesis import Hypothesis
-from pipeline.engine.constraints.masks import block, gains
-from pipeline.engine.decoding.draw import draw
-from pipeline.engine.decoding.logprobs import with_logprobs
-from pipeline.engine.intake import Accepted
+from pipeline.engine.batch import Decode, Sampled, Status
+from pipeline.engine.constraints.tables import NO_STATE, TableUpdates
+from pipeline.engine.constraints.transitions import ENDS_EARLY, GAIN_BITS, MAX_OUTCOMES
+from pipeline.engine.decoding.draw import (
+    NO_TOKEN,
+    DrawPlan,
+    DrawSettings,
+    best_tokens,
+    draw,
+    padded,
+)
+from pipeline.engine.kernels.interface import Upload
 
-_DRAWS = 16
-# With s tokens to spare, a forced word is made 1 / (s * this) times likelier. So it takes the first
-# place where it is plausible, and the bar falls as the budget runs out.
-_RAREST_PLACE = 1e-4
-
-
-class Sampler:
-    """The search for one sample."""
-
-    def __init__(self, request: Accepted, index: int) -> None:
-        self.live = [request.start]
-        self.parents = [0]
-        self.finished: list[Hypothesis] = []
-        self.options = request.options
-        self.stream = np.random.default_rng([request.entropy, index])
-        self._pressed = False
-
-    def bonus(self, favourite: int) -> float:
-        """How much to favour the forced words. It is 0 until the model would end, or three
-        quarters of the budget are spent: so far it is free to write them by itself."""
-        [hypothesis] = self.live
-        rules, place = hypothesis.rules, hypothesis.place
-        if not rules.is_forcing(place):
-            return 0.0
-        spare = hypothesis.tokens_left - len(hypothesis.tail)
-        self._pressed = self._pressed or 4 * spare <= self.options.max_tokens
-        if not (self._pressed or place.healing) and rules.blocked(place)[favourite]:
-            stopped = rules.is_stopped(rules.after(place, rules.vocabulary.pieces[favourite]))
-            self._pressed = stopped or favourite in rules.vocabulary.end_ids
-        return max(0.0, -math.log(_RAREST_PLACE * max(spare, 1))) if self._pressed else 0.0
+STEERING_SHARE = 4  # Forced words steer once only one token of the budget in this many is spare.
 
 
-def advance_samplers(samplers: Sequence[Sampler], logits: Sequence[Tensor]) -> None:
-    """Add one token to each. `logits` has a [1, vocabulary] row for each, and stays as it is."""
-    hypotheses = [sampler.live[0] for sampler in samplers]
-    allowed = torch.cat(list(logits))
-    if any(each.rules.is_forcing(each.place) for each in hypotheses):
-        _steer(samplers, allowed)
-    extended = _extend(samplers, block(allowed, hypotheses))
-    noted = with_logprobs(extended, logits, [sampler.options.logprobs for sampler in samplers])
-    for sampler, each in zip(samplers, noted, strict=True):
-        sampler.live, sampler.finished = ([], [each]) if each.finish_reason else ([each], [])
+class DeviceTables:
+    """The tensors that `constraints.tables.Tables` keeps the record of."""
+
+    def __init__(self, capacity: int, vocabulary_size: int, device: torch.device) -> None:
+        self.entries = torch.empty(capacity, vocabulary_size, dtype=torch.int16, device=device)
+        self.entries[NO_STATE] = 0
+        self.links = torch.zeros(capacity, MAX_OUTCOMES, dtype=torch.int16, device=device)
+        self._facts = torch.zeros(3, capacity, dtype=torch.int64, device=device)
+        self.automata, self.tail_lengths, self.is_forcing = self._facts
+
+    def update(self, updates: TableUpdates | None) -> None:
+        if updates is None:
+            return
+        if updates.clears_links:
+            self.links.zero_()
+        self._facts.copy_(torch.from_numpy(updates.facts))
+        for state, entries in updates.entries.items():
+            self.entries[state].copy_(torch.from_numpy(entries))
+        if updates.links:
+            automata, outcomes, states = torch.tensor(updates.links, device=self.links.device).T
+            self.links[automata, outcomes] = states.to(self.links.dtype)
 
 
-def _steer(samplers: Sequence[Sampler], logits: Tensor) -> None:
-    bonuses = list(map(Sampler.bonus, samplers, logits.argmax(-1).tolist()))
-    if rows := [row for row, bonus in enumerate(bonuses) if bonus]:
-        towards = gains([samplers[row].live[0] for row in rows], logits.device)
-        logits[rows] += towards * logits.new_tensor([bonuses[row] for row in rows])[:, None]
+class SamplerState:
+    """The sequences of a batch, on the device. A step changes the fields of `Sampled` in place."""
+
+    def __init__(self, integers: Tensor, floats: Tensor) -> None:
+        seeds, top_k, self.first_lengths, self.budgets = integers[:4]
+        self.settings = DrawSettings(seeds, floats[0], top_k, floats[1])
+        self._sampled = integers[4:]  # Together, so that one copy brings them to the host.
+        self.statuses, self.states, self.counts, self.candidates, self.outcomes = integers[4:9]
+        self.tokens = integers[9:]
+
+    @classmethod
+    def upload(cls, decode: Decode, max_steps: int, upload: Upload) -> Self:
+        sampling = decode.sampling
+        integers = np.zeros((9 + max_steps, len(decode.states)), np.int64)
+        integers[:4] = sampling.seeds, sampling.top_k, decode.lengths, decode.budgets
+        integers[4:6] = np.where(decode.on_host, Status.TO_DRAW, Status.RUNNING), decode.states
+        floats = np.stack([sampling.temperatures, sampling.top_p])
+        return cls(upload("sampler integers", integers), upload("sampler floats", floats))
+
+    def download(self, count: int) -> Sampled:
+        """Of the first `count` sequences. This waits for the device."""
+        sampled = self._sampled.cpu().numpy()[:, :count]
+        return Sampled._make([*sampled[:5], sampled[5:]])
 
 
-def _extend(samplers: Sequence[Sampler], allowed: Tensor) -> list[Hypothesis]:
-    """Those whose token is refused draw again, without it."""
-    taken: dict[Sampler, Hypothesis] = {}
-    left = samplers
-    for _ in range(_DRAWS):
-        tokens = draw(allowed, [s.options for s in left], [s.stream for s in left])
-        for sampler, token in zip(left, tokens, strict=True):
-            if extended := sampler.live[0].extend(token):
-                taken[sampler] = extended
-        if not (rows := [row for row, sampler in enumerate(left) if sampler not in taken]):
-            break
-        allowed[rows, [tokens[row] for row in rows]] = -torch.inf
-        allowed, left = allowed[rows], [left[row] for row in rows]
-    return [taken.get(sampler) or sampler.live[0].fall_back() for sampler in samplers]
+def block(logits: Tensor, entries: Tensor) -> Tensor:
+    """A padded copy of `logits`, with -inf for the tokens that are blocked."""
+    allowed = padded(logits)
+    allowed[:, : logits.shape[1]].masked_fill_(entries < 0, -math.inf)
+    return allowed
+
+
+def favourite_ends_early(logits: Tensor, entries: Tensor) -> Tensor:
+    """For each row, whether the model would end the text while a forced word is missing."""
+    _, favourites = best_tokens(padded(logits), 1)
+    favourites = favourites.clamp(max=logits.shape[1] - 1)  # Padding wins in a row of NaN.
+    return entries.gather(1, favourites)[:, 0] == ENDS_EARLY
+
+
+def sample(
+    logits: Tensor,
+    state: SamplerState,
+    tables: DeviceTables,
+    plan: DrawPlan,
+    is_forcing: bool,
+    rounds: int | None = None,
+) -> Tensor:
+    """Draw a token for each sequence that is running, and return which of them took theirs."""
+    entries = tables.entries.index_select(0, state.states)
+    lengths = state.first_lengths + state.counts
+    tokens = draw(block(logits, entries), state.settings, lengths, plan, rounds=rounds)
+    if is_forcing:
+        spare = state.budgets - lengths - tables.tail_lengths[state.states]
+        is_late = (tables.is_forcing[state.states] > 0) & (STEERING_SHARE * spare <= state.budgets)
+        tokens = torch.where(is_late | favourite_ends_early(logits, entries), NO_TOKEN, tokens)
+    failed = (state.statuses == Status.RUNNING) & ~logits.amax(1).isfinite()
+    state.statuses.masked_fill_(failed, Status.NOT_FINITE)
+    return follow(tokens, state, tables)
+
+
+def follow(tokens: Tensor, state: SamplerState, tables: DeviceTables) -> Tensor:
+    """Move each running sequence along its token's link, or make it idle. Returns which moved."""
+    running = state.statuses == Status.RUNNING
+    has_token = tokens != NO_TOKEN
+    tokens = tokens.clamp(0, tables.entries.shape[1] - 1)
+    outcomes = (tables.entries[state.states, tokens] >> GAIN_BITS).long().clamp_(min=0)
+    following = tables.links[tables.automata[state.states], outcomes].long()
+    left = state.budgets - state.first_lengths - state.counts - 1
+    fits = (left > 0) & (tables.tail_lengths[following] <= left)
+    moves: Tensor = running & has_token & (following != NO_STATE) & fits
+
+    waiting = torch.where(has_token, Status.TO_JUDGE, Status.TO_DRAW)
+    torch.where(running & ~moves, waiting, state.statuses, out=state.statuses)
+    torch.where(running, tokens, state.candidates, out=state.candidates)
+    torch.where(running, outcomes, state.outcomes, out=state.outcomes)
+    torch.where(moves, following, state.states, out=state.states)
+    state.tokens.scatter_(0, state.counts[None], tokens[None])
+    state.counts.add_(moves)
+    return moves

@@ -1,75 +1,143 @@
-"""Attention for one ragged batch, over a KV cache of [KV heads, slots, head size] per layer."""
+"""Attention over the paged KV cache in plain torch, on any device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pipeline.engine.batch import Chunk
-from pipeline.engine.kernels.cpu_attention import GroupedDecode, InPlaceDecode
+from pipeline.engine.batch import Ints, Queries
+from pipeline.engine.kernels.cpu_attention import InPlaceDecode
+from pipeline.engine.kernels.interface import Heads
+
+_MAX_GATHERED = 1 << 26  # Elements of the cache that are copied at a time.
+_IN_PLACE_FROM = 1 << 19  # Below this many, a CPU copies them sooner than it lists them.
+
+# From the queries of some tokens, a layer's cache and the scale, to [tokens, heads * head size].
+_Part = Callable[[Tensor, Tensor, float], Tensor]
 
 
-class BatchAttention:
-    """Built once for a step, and called by every layer."""
+class PlainAttention:
+    def __init__(self, queries: Queries, positions: Tensor, heads: Heads) -> None:
+        self._queries = queries
+        self._heads = heads
+        slots = queries.slots(np.arange(len(queries.tokens)), queries.positions)
+        self._new_slots = torch.from_numpy(slots).to(positions.device)
+        self._turns = None
+        if heads.rotary is not None:
+            self._turns = torch.view_as_complex(heads.rotary[positions, None])
+        self._parts: dict[int | None, list[tuple[slice, _Part]]] = {}  # By window.
 
-    def __init__(self, chunks: Sequence[Chunk], heads: int, keys: Tensor) -> None:
-        """`keys` is any layer's cache, and gives the shape, the type and the device."""
-        singles = next((i for i, c in enumerate(chunks) if len(c.tokens) > 1), len(chunks))
-        self._singles = singles
-        self._grouped = not reads_in_place(keys)
-        kind = GroupedDecode if self._grouped else InPlaceDecode
-        self._decode = kind([c.slots for c in chunks[:singles]], heads, keys) if singles else None
-
-        new = np.concatenate([chunk.slots[-len(chunk.tokens) :] for chunk in chunks])
-        lists = [new, *(chunk.slots for chunk in chunks[singles:])]
-        together = torch.from_numpy(np.concatenate(lists)).to(keys.device)
-        self._new_slots, *slots = together.split([len(each) for each in lists])
-        self._prefills = [
-            (len(chunk.tokens), own, _mask(len(chunk.tokens), len(own), keys))
-            for chunk, own in zip(chunks[singles:], slots, strict=True)
+    def __call__(self, qkv: Tensor, cache: Tensor, scale: float, window: int | None) -> Tensor:
+        heads = self._heads
+        if self._turns is not None:
+            _rotate(qkv, heads.query + heads.kv, self._turns)
+        cache.index_copy_(1, self._new_slots, qkv[:, heads.query :].transpose(0, 1))
+        if window not in self._parts:
+            self._parts[window] = self._plan(cache, window)
+        outputs = [
+            part(qkv[rows, : heads.query], cache, scale) for rows, part in self._parts[window]
         ]
+        return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
-    def __call__(
-        self, query: Tensor, key: Tensor, value: Tensor, cache: Tensor, scale: float
-    ) -> Tensor:
-        """From [tokens, heads, head size] to [tokens, width]. `cache` is keys and values."""
-        query, key, value = (each.transpose(0, 1) for each in (query, key, value))
-        keys, values = cache
-        for stored, new in ((keys, key), (values, value)):
-            # A mask does not hide NaN, so one sequence's overflow would fail its whole group.
-            stored.index_copy_(1, self._new_slots, new.nan_to_num() if self._grouped else new)
-        start = self._singles
-        outputs = [self._decode(query[:, :start], keys, values, scale)] if self._decode else []
-        for count, slots, mask in self._prefills:
-            rows = slice(start, start + count)
-            start += count
-            if mask is None:
-                seen: tuple[Tensor, ...] = key[:, rows], value[:, rows]
+    def _plan(self, cache: Tensor, window: int | None) -> list[tuple[slice, _Part]]:
+        queries = self._queries
+        starts = np.zeros_like(queries.positions)  # The first position that each token sees.
+        if window:
+            starts = np.maximum(queries.positions + 1 - window, 0)
+        parts: list[tuple[slice, _Part]] = []
+        if count := queries.own_count:
+            longest = int((queries.positions - starts)[:count].max()) + 1
+            row_elements = longest * len(cache) * self._heads.size
+            if reads_in_place(cache, count * row_elements):
+                in_place = InPlaceDecode(queries, starts[:count], self._heads, cache.shape[1])
+                parts.append((slice(count), in_place))
             else:
-                seen = keys.index_select(1, slots), values.index_select(1, slots)
-                if len(query) != len(key):  # No fused CUDA kernel takes a mask and shared heads.
-                    seen = tuple(each.repeat_interleave(len(query) // len(key), 0) for each in seen)
-            output = functional.scaled_dot_product_attention(
-                query[None, :, rows],
-                seen[0][None],
-                seen[1][None],
-                attn_mask=mask,
-                is_causal=mask is None,
-                scale=scale,
-                enable_gqa=len(query) != len(seen[0]),
-            )
-            outputs.append(output[0])
-        return torch.cat([output.transpose(0, 1) for output in outputs]).flatten(1)
+                step = max(_MAX_GATHERED // row_elements, 1)
+                for first in range(0, count, step):
+                    rows = slice(first, min(first + step, count))
+                    parts.append((rows, _GatheredDecode(queries, starts, rows, cache)))
+        for rows in queries.prompt_chunks():
+            parts.append((rows, _PromptChunk(queries, starts, rows, cache)))
+        return parts
 
 
-def reads_in_place(keys: Tensor) -> bool:
-    return keys.device.type == "cpu" and keys.dtype == torch.float32
+def reads_in_place(cache: Tensor, elements: int) -> bool:
+    return cache.is_cpu and cache.dtype == torch.float32 and elements >= _IN_PLACE_FROM
 
 
-def _mask(new: int, total: int, keys: Tensor) -> Tensor | None:
-    """For a chunk that has cached tokens before it."""
-    if new == total:
-        return None
-    return keys.new_full((new, total), -torch.inf).triu_(total - new + 1)
+def _rotate(qkv: Tensor, heads: int, turns: Tensor) -> None:
+    """The first `heads`, in place, and in float32 whatever their type."""
+    pairs = turns.shape[-1]
+    if qkv.dtype == torch.float32 and qkv.shape[-1] % 2 == 0:
+        qkv.view(torch.complex64)[:, :heads, :pairs].mul_(turns)
+        return
+    rotated = qkv[:, :heads, : 2 * pairs]
+    numbers = torch.complex(rotated[..., 0::2].float(), rotated[..., 1::2].float())
+    rotated.copy_(torch.view_as_real(numbers * turns).flatten(2))
+
+
+def _mask(is_hidden: np.ndarray, cache: Tensor) -> Tensor:
+    hidden = torch.from_numpy(is_hidden).to(cache.device)
+    return cache.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+
+
+class _GatheredDecode:
+    """For tokens of different sequences. Each gets a copy of all that it sees."""
+
+    def __init__(self, queries: Queries, starts: Ints, rows: slice, cache: Tensor) -> None:
+        first, last = starts[rows, None], queries.positions[rows, None]
+        positions = first + np.arange((last - first).max() + 1)
+        # Padding repeats the token's own slot. Another may hold NaN, which no mask hides.
+        slots = queries.slots(
+            np.arange(rows.start, rows.stop)[:, None], np.minimum(positions, last)
+        )
+        self._slots = torch.from_numpy(slots.ravel()).to(cache.device)
+        is_hidden = positions > last
+        self._mask = _mask(is_hidden[:, None, None], cache) if is_hidden.any() else None
+
+    def __call__(self, query: Tensor, cache: Tensor, scale: float) -> Tensor:
+        count, _, size = query.shape
+        seen = cache.index_select(1, self._slots).view(
+            2, -1, count, len(self._slots) // count, size
+        )
+        keys, values = seen.transpose(1, 2).unbind()
+        # The heads that share a KV head are its rows of queries.
+        grouped = query.view(count, keys.shape[1], -1, size)
+        output = functional.scaled_dot_product_attention(
+            grouped, keys, values, self._mask, scale=scale
+        )
+        return output.reshape(count, -1)
+
+
+class _PromptChunk:
+    """For consecutive tokens of one prompt."""
+
+    def __init__(self, queries: Queries, starts: Ints, rows: slice, cache: Tensor) -> None:
+        first, last = starts[rows, None], queries.positions[rows, None]
+        positions = np.arange(first[0, 0], last[-1, 0] + 1)
+        slots = queries.slots(rows.start, positions)
+        self._slots: slice | Tensor = slice(int(slots[0]), int(slots[-1]) + 1)
+        if (np.diff(slots) != 1).any():
+            self._slots = torch.from_numpy(slots).to(cache.device)
+        self._mask = None
+        if last[0, 0] or first[-1, 0]:  # It is not plainly causal.
+            self._mask = _mask((positions < first) | (positions > last), cache)
+
+    def __call__(self, query: Tensor, cache: Tensor, scale: float) -> Tensor:
+        heads, seen = query.shape[1], cache[None, :, self._slots]
+        if self._mask is not None and not cache.is_cpu:
+            # No fused CUDA kernel takes both a mask and shared heads.
+            seen = seen.repeat_interleave(2 * heads // len(cache), 1)
+        keys, values = seen.chunk(2, 1)
+        output = functional.scaled_dot_product_attention(
+            query.transpose(0, 1)[None],
+            keys,
+            values,
+            self._mask,
+            is_causal=self._mask is None,
+            scale=scale,
+            enable_gqa=keys.shape[1] != heads,
+        )
+        return output[0].transpose(0, 1).flatten(1)

@@ -1,125 +1,56 @@
-"""Attention for sequences that each add one token. Slots that neighbours share are read once.
+"""Attention for sequences' own tokens in float32 on a CPU, reading the cache where it lies.
 
-Both kinds take and return [heads, sequences, head size].
+A stretch of a prompt that several sequences share takes two matrix products. For the rest, the
+scores are a sampled matrix product, and the weighted sum is an embedding bag: the two kernels of
+torch that take a list of rows without copying them.
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from pipeline.engine.batch import Slots, runs
+from pipeline.engine.batch import PAGE, PAGE_BITS, Ints, Queries
+from pipeline.engine.kernels.interface import Heads
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
 
-_GROUP = 16  # The fewest rows that fill a tensor core.
-_ALIGNMENT = 16  # Of a mask's rows, which the fused kernels would otherwise copy to get.
 _DENSE_FROM = 192  # Sequences times slots. Below it, a matrix product costs more than it saves.
 
 
-class GroupedDecode:
-    """One fused attention call, on any device.
-
-    A group of neighbouring sequences is one item of the batch. Its keys are all the slots that
-    they use, and a mask gives each sequence its own.
-    """
-
-    def __init__(self, sequences: Sequence[Slots], heads: int, keys: Tensor) -> None:
-        self._size = min(_GROUP, len(sequences))
-        common = [0, *_common_starts(_padded(sequences)).tolist()]  # With the one before.
-        groups = _group(list(map(len, sequences)), common, self._size)
-        widest = max(sum(len(sequences[row]) - kept for row, kept in group) for group in groups)
-        width = -(-widest // _ALIGNMENT) * _ALIGNMENT
-
-        # Padding points at a written slot, because an unwritten one may hold NaN.
-        slots = np.full((len(groups), width), sequences[0][0])
-        visible = np.zeros((len(groups), self._size, width), np.bool_)
-        rows = np.zeros((len(groups), self._size), np.int64)
-        places = []
-        for at, group in enumerate(groups):
-            visible[at, len(group) :, 0] = True
-            columns, used = np.empty(0, np.int64), 0
-            for place, (row, kept) in enumerate(group):
-                own = np.arange(used, used := used + len(sequences[row]) - kept)
-                slots[at, own] = sequences[row][kept:]
-                columns = np.concatenate([columns[:kept], own])
-                visible[at, place, columns] = True
-                rows[at, place] = row
-                places.append(at * self._size + place)
-        self._slots, self._rows, self._places, hidden = (
-            torch.from_numpy(each).to(keys.device)
-            for each in (slots, rows, np.array(places), ~visible)
-        )
-        mask = keys.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        self._mask = mask[:, None].repeat(1, 1, heads // len(keys), 1)
-
-    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-        groups, size = len(self._slots), query.shape[2]
-        # [groups, KV heads, rows, size]: the heads that share a KV head become more rows.
-        grouped = query[:, self._rows].transpose(0, 1).reshape(groups, len(keys), -1, size)
-        keys, values = (each[:, self._slots].transpose(0, 1) for each in (keys, values))
-        output = functional.scaled_dot_product_attention(
-            grouped, keys, values, self._mask, scale=scale
-        )
-        by_head = output.reshape(groups, len(query), self._size, size).transpose(0, 1)
-        return by_head.flatten(1, 2)[:, self._places]
-
-
-def _group(lengths: list[int], common: list[int], size: int) -> list[list[tuple[int, int]]]:
-    """Each group's rows, with the slots that each has in common with the one before it.
-
-    Groups are padded to the widest, so one that would be far above the mean is closed early.
-    """
-    distinct = sum(lengths) - sum(common)
-    most = max(lengths) + distinct * size // len(lengths)
-    groups: list[list[tuple[int, int]]] = []
-    width = 0
-    for row, (length, kept) in enumerate(zip(lengths, common, strict=True)):
-        if not groups or len(groups[-1]) == size or width + length - kept > most:
-            groups.append([])
-            width = kept = 0
-        groups[-1].append((row, kept))
-        width += length - kept
-    return groups
-
-
 class InPlaceDecode:
-    """For float32 on a CPU, reading each key and value where it lies.
-
-    A stretch of slots that several sequences share takes two matrix products. For the rest, the
-    scores are a sampled matrix product, and the weighted sum is an embedding bag: the two kernels
-    of torch that take a list of rows without copying them.
-    """
-
-    def __init__(self, sequences: Sequence[Slots], heads: int, keys: Tensor) -> None:
-        kv_heads, slot_count, _ = keys.shape
-        slots = _padded(sequences)
-        self._shared = list(_shared_stretches(slots))
-        single = slots >= 0
+    def __init__(self, queries: Queries, starts: Ints, heads: Heads, slot_count: int) -> None:
+        """For the first tokens of `queries`, which see the positions from `starts` on."""
+        count = len(starts)
+        columns = np.arange(queries.positions[:count].max() + 1)
+        is_single = (columns >= starts[:, None]) & (columns <= queries.positions[:count, None])
+        self._shared = list(_shared_stretches(queries, starts))
         for rows, positions, _ in self._shared:
-            single[rows, positions] = False
+            is_single[rows, positions] = False
+        cells = np.flatnonzero(is_single)
+        slots = queries.slots(*np.divmod(cells, len(columns)))
 
-        first_rows = np.arange(heads) // (heads // kv_heads) * slot_count
-        self._rows = torch.from_numpy((first_rows[:, None] + slots[single]).ravel())
-        lengths = np.tile(single.sum(1), heads)
+        first_rows = np.arange(heads.query) // (heads.query // heads.kv) * slot_count
+        self._rows = torch.from_numpy((first_rows[:, None] + slots).ravel())
+        lengths = np.tile(is_single.sum(1), heads.query)
         self._offsets = torch.from_numpy(np.concatenate([[0], np.cumsum(lengths)]))
         self._pattern = torch.sparse_csr_tensor(
             self._offsets,
             self._rows,
             torch.zeros(len(self._rows)),
-            (len(lengths), kv_heads * slot_count),
+            (len(lengths), heads.kv * slot_count),
             check_invariants=False,
         )
-        self._cells = torch.from_numpy(np.flatnonzero(single)).expand(heads, -1)
-        self._scores = torch.full((heads, *slots.shape), -torch.inf)
+        self._cells = torch.from_numpy(cells).expand(heads.query, -1)
+        self._scores = torch.full((heads.query, *is_single.shape), -torch.inf)
 
-    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-        query = (query * scale).contiguous()
+    def __call__(self, query: Tensor, cache: Tensor, scale: float) -> Tensor:
+        keys, values = cache.chunk(2)
+        query = (query.transpose(0, 1) * scale).contiguous()  # [heads, sequences, head size]
         single = torch.sparse.sampled_addmm(
             self._pattern, query.flatten(0, 1), keys.flatten(0, 1).T, beta=0.0
         )
@@ -137,7 +68,7 @@ class InPlaceDecode:
         ).view(query.shape)
         for rows, positions, slots in self._shared:
             output[:, rows].add_(_by_head(weights[:, rows, positions], values[:, slots]))
-        return output
+        return output.transpose(0, 1).flatten(1)
 
 
 def _by_head(left: Tensor, right: Tensor) -> Tensor:
@@ -146,32 +77,30 @@ def _by_head(left: Tensor, right: Tensor) -> Tensor:
     return product.view(len(left), -1, right.shape[2])
 
 
-def _shared_stretches(slots: NDArray[np.int64]) -> Iterator[tuple[slice, slice, slice]]:
+def _shared_stretches(queries: Queries, starts: Ints) -> Iterator[tuple[slice, slice, slice]]:
     """The rows, positions and slots of each run that is worth reading once for those rows."""
-    common = _common_starts(slots)
-    pending = [(0, len(slots), 0)]  # Rows that are known to agree up to a position.
+    common = _common_starts(queries, len(starts))
+    pending = [(0, len(starts), 0)]  # Rows that are known to agree up to a position.
     while pending:
         first, end, start = pending.pop()
-        if end - first < 2:
-            continue
-        agreed = int(common[first : end - 1].min())
+        agreed = int(common[first : end - 1].min()) if end - first > 1 else start
+        start = max(start, int(starts[first:end].max()))
         if (end - first) * (agreed - start) >= _DENSE_FROM:
-            for a, b in runs(shared := slots[first, start:agreed]):
+            slots = queries.slots(first, np.arange(start, agreed))
+            breaks = (np.flatnonzero(np.diff(slots) != 1) + 1).tolist()
+            for a, b in pairwise([0, *breaks, len(slots)]):
                 if (end - first) * (b - a) >= _DENSE_FROM:
-                    run = slice(int(shared[a]), int(shared[a]) + b - a)
+                    run = slice(int(slots[a]), int(slots[a]) + b - a)
                     yield slice(first, end), slice(start + a, start + b), run
         parting = (np.flatnonzero(common[first : end - 1] == agreed) + first + 1).tolist()
-        pending += [(a, b, agreed) for a, b in pairwise([first, *parting, end])]
+        pending += [(a, b, agreed) for a, b in pairwise([first, *parting, end]) if b - a > 1]
 
 
-def _padded(sequences: Sequence[Slots]) -> NDArray[np.int64]:
-    """[sequences, longest length], with -1 past the end of each."""
-    lengths = np.array([len(sequence) for sequence in sequences])
-    slots = np.full((len(sequences), lengths.max()), -1)
-    slots[np.arange(lengths.max()) < lengths[:, None]] = np.concatenate(sequences)
-    return slots
-
-
-def _common_starts(slots: NDArray[np.int64]) -> NDArray[np.intp]:
-    """How many slots each row shares with the next. They differ somewhere: in the new token's."""
-    return np.asarray((slots[1:] != slots[:-1]).argmax(1))
+def _common_starts(queries: Queries, count: int) -> Ints:
+    """How many slots of its prompt each row shares with the next."""
+    lengths = queries.prompt_lengths[:count]
+    columns = np.arange((lengths.max() >> PAGE_BITS) + 2)
+    pages = queries.pages.take(queries.prompt_offsets[:count, None] + columns, mode="clip")
+    differs = pages[1:] != pages[:-1]
+    differs[:, -1] = True
+    return np.asarray(np.minimum(PAGE * differs.argmax(1), np.minimum(lengths[1:], lengths[:-1])))

@@ -29,11 +29,8 @@ class Int8Linear:
         steps, scales = quantize(self._turned(weight.float()))
         self._packed = _pack(steps, scales) if can_pack() else None
         self._plain = None if can_pack() else (steps.T, scales)
-        self._outputs = len(weight)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if not len(x):
-            return x.new_empty(0, self._outputs)
         x = self._turned(x)
         scales = torch.maximum(x.amax(1, True), x.amin(1, True).neg_()).div_(127).clamp_(min=_TINY)
         if self._plain:

@@ -1,34 +1,76 @@
-"""A linear layer whose weights are packed for oneDNN once, and not on every call."""
+"""Linear layers. On a CPU the weights are packed once, and not on every call."""
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pipeline.engine.kernels.interface import Function
 from pipeline.errors import first_line
 
 log = logging.getLogger(__name__)
 
 _USUAL_ROWS = 32  # A hint for the layout. Any number of rows works.
+_FLOAT32_ROUNDING = 2.0**-22
 
 
-class Linear:
-    """It multiplies in the type of its weights, and gives the result in that of its input."""
+def make_linear(weight: Tensor, bias: Tensor | None) -> Function:
+    """`weight` is [outputs, inputs]. A layer gives its result in the type of its input."""
+    weight = weight.contiguous()
+    if not weight.is_cpu:
+        return DenseLinear(weight, bias)
+    if weight.dtype == torch.float32 and _fits_float16(weight) and can_halve():
+        return HalfLinear(weight, bias)
+    return PackedLinear(weight, bias) if can_pack(weight.dtype) else DenseLinear(weight, bias)
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        """`weight` is [outputs, inputs]."""
-        self._bias = bias
-        self._packed = weight.device.type == "cpu" and can_pack(weight.dtype)
-        self._weight = _pack(weight.contiguous()) if self._packed else weight.contiguous()
+
+@dataclass(frozen=True)
+class DenseLinear:
+    weight: Tensor
+    bias: Tensor | None
 
     def __call__(self, x: Tensor) -> Tensor:
-        if not len(x):
-            return x.new_empty(0, self._weight.shape[0])
-        multiply = _multiply if self._packed else functional.linear
-        return multiply(x.to(self._weight.dtype), self._weight, self._bias).to(x.dtype)
+        return functional.linear(x.to(self.weight.dtype), self.weight, self.bias).to(x.dtype)
+
+
+class PackedLinear:
+    """oneDNN's. It multiplies in the type of its weights."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+        self._bias = bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(
+            x.to(self._weight.dtype), self._weight, self._bias, "none", [], ""
+        )
+        return product.to(x.dtype)
+
+
+class HalfLinear:
+    """FBGEMM's. It multiplies in float32 and stores 16 bits, so a step reads half the bytes."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+        self._multiply = torch.ops.quantized.linear_dynamic_fp16.default
+
+    def __call__(self, x: Tensor) -> Tensor:
+        product: Tensor = self._multiply(x, self._packed)
+        return product
+
+
+def _fits_float16(weight: Tensor) -> bool:
+    """Whether it loses no more there than float32 arithmetic does. That holds for checkpoints in
+    float16, and for those in bfloat16 that have few weights below 2 ** -17."""
+    for rows in weight.split(256):
+        errors = (rows.half().float() - rows).norm(dim=1)
+        if not (errors <= _FLOAT32_ROUNDING * rows.norm(dim=1)).all():
+            return False
+    return True
 
 
 @cache
@@ -44,19 +86,13 @@ def kernel_works(complaint: str, probe: Callable[..., bool], *arguments: object)
 
 
 def can_pack(dtype: torch.dtype) -> bool:
-    return kernel_works(f"oneDNN cannot pack {dtype} weights", _probe, dtype)
+    return kernel_works(f"oneDNN cannot pack {dtype} weights", _probe, PackedLinear, dtype)
 
 
-def _probe(dtype: torch.dtype) -> bool:
+def can_halve() -> bool:
+    return kernel_works("FBGEMM cannot pack 16-bit weights", _probe, HalfLinear, torch.float32)
+
+
+def _probe(kind: type[PackedLinear | HalfLinear], dtype: torch.dtype) -> bool:
     weight = torch.arange(32 * 32).remainder(5).reshape(32, 32).to(dtype)
-    return _multiply(torch.eye(32, dtype=dtype), _pack(weight), None).equal(weight.T)
-
-
-def _pack(weight: Tensor) -> Tensor:
-    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
-    return packed
-
-
-def _multiply(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
-    return product
+    return kind(weight, None)(torch.eye(32, dtype=dtype)).equal(weight.T)

@@ -1,80 +1,87 @@
 """A request in flight: what it has so far, and telling its caller."""
 
+from collections import deque
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
-
+from pipeline.engine.batch import Ints, pages_for
 from pipeline.engine.constraints.hypothesis import Hypothesis
-from pipeline.engine.decoding.logprobs import describe_tokens
+from pipeline.engine.decoding.beams import BeamSearch
+from pipeline.engine.decoding.host_sampler import SampleSearch
 from pipeline.engine.intake import Accepted
 from pipeline.engine.request import Progress, Result, Sample, TokenLogprob, Watch
+from pipeline.engine.scheduling.prefix_cache import Lease
+
+Search = SampleSearch | BeamSearch
 
 
-@dataclass(eq=False)
-class Job:
-    """It has one search per sample, or one for all its beams."""
+@dataclass
+class RunningBeams:
+    search: BeamSearch
+    rows: Ints  # One for each beam. The first are those of the live beams.
+    slots: Ints  # [live beams, tokens]: where each finds its own tokens, but for the last.
 
-    request: Accepted
-    future: Future[Result]
-    watch: Watch | None = None
-    prefilled: int = 0
-    first_logits: Tensor | None = None  # After the prompt: every search starts from these.
-    started: int = 0  # Searches.
-    samples: dict[int, Sample] = field(default_factory=dict)
-    prompt_logprobs: tuple[TokenLogprob, ...] = ()
 
-    @property
-    def width(self) -> int:
-        return self.request.options.num_beams
+class InFlight:
+    """It has one search for each sample, or one for all its beams."""
 
-    @property
-    def searches(self) -> int:
-        return self.request.options.n if self.width == 1 else 1
+    def __init__(
+        self, request: Accepted, future: Future[Result], watch: Watch | None, arrival: int
+    ) -> None:
+        """`arrival` is its number among all the requests, in the order they were submitted."""
+        options = request.options
+        self.request = request
+        self.future = future
+        self.watch = watch
+        self.arrival = arrival
+        self.prefix = request.prompt[:-1]  # The part of the prompt that its sequences share.
+        # With no token to generate, one row holds the request's place while its prompt runs.
+        self.width = options.num_beams if options.max_tokens else 1
+        self.searches = options.n if options.max_tokens and options.num_beams == 1 else 1
 
-    @property
-    def slots_per_search(self) -> int:
-        # The last token is never fed back to the model.
-        return self.width * max(self.request.options.max_tokens - 1, 0)
+        # The scheduler sets these.
+        self.size_class = 0
+        self.level = 0  # The highest lane that it may use.
+        self.lane: int | None = None  # Fixed once it has started.
+        self.lease: Lease | None = None
+        self.prefilled = 0
+        self.started = 0  # Searches.
+        self.preempted: deque[Search] = deque()
+        self.rows: set[int] = set()
+        self.beams: RunningBeams | None = None
 
-    def note_prefill(self, end: int, logits: Tensor) -> None:
-        """The prompt is in the cache up to `end`, and these are the last chunk's logits."""
-        request, options = self.request, self.request.options
-        start, self.prefilled = self.prefilled, end
+        self.prompt_logprobs: list[TokenLogprob] = []
         if options.prompt_logprobs:
-            vocabulary = request.start.rules.vocabulary
-            if not start:
-                self.prompt_logprobs = (
-                    TokenLogprob(vocabulary.names[request.prompt[0]], None, ()),
-                )
-            targets = request.prompt[start + 1 : end + 1]
-            alternatives = [options.logprobs or 0] * len(targets)
-            self.prompt_logprobs += tuple(
-                describe_tokens(logits[: len(targets)], targets, alternatives, vocabulary)
-            )
-        if end == len(request.prompt):
-            self.first_logits = logits[-1:].clone()
-            for index in () if options.max_tokens else range(options.n):
-                self.collect(index, request.start)
+            first = request.start.rules.vocabulary.names[request.prompt[0]]
+            self.prompt_logprobs.append(TokenLogprob(first, None, ()))
+        self._samples: dict[int, Sample] = {}
 
-    def show(self, index: int, hypothesis: Hypothesis) -> None:
-        """Tell the watcher of a sample that goes on, if no stop can take any of its text back."""
-        if self.watch and hypothesis.is_settled:
-            self.watch(Progress(index, False, self._result([self._sample(hypothesis)])))
+    @property
+    def waiting_searches(self) -> int:
+        return self.searches - self.started + len(self.preempted)
 
-    def collect(self, index: int, hypothesis: Hypothesis) -> None:
-        self.samples[index] = self._sample(hypothesis)
+    @property
+    def wants_prompt_logits(self) -> bool:
+        return 0 < len(self.prompt_logprobs) < len(self.request.prompt)
+
+    def pages_needed(self, searches: int) -> int:
+        """For its prompt and this many searches, at their full length."""
+        own = searches * self.width * pages_for(self.request.options.max_tokens)
+        return pages_for(len(self.prefix)) + own
+
+    def report(self, index: int, hypothesis: Hypothesis, is_final: bool) -> None:
+        """Give the caller a sample, or its progress."""
+        if self.future.done():
+            return
+        sample = hypothesis.to_sample(self.request.options.logprobs is not None)
         if self.watch:
-            self.watch(Progress(index, True, self._result([self.samples[index]])))
-        if len(self.samples) == self.request.options.n:
-            settle(
-                self.future, self._result([sample for _, sample in sorted(self.samples.items())])
-            )
-
-    def _sample(self, hypothesis: Hypothesis) -> Sample:
-        return hypothesis.to_sample(self.request.options.logprobs is not None)
+            self.watch(Progress(index, is_final, self._result([sample])))
+        if is_final:
+            self._samples[index] = sample
+            if len(self._samples) == self.request.options.n:
+                settle(self.future, self._result([s for _, s in sorted(self._samples.items())]))
 
     def _result(self, samples: list[Sample]) -> Result:
         request = self.request
@@ -84,7 +91,7 @@ class Job:
             prompt_tokens=request.prompt_tokens,
             truncated=request.truncated,
             healed=request.start.place.healing,
-            prompt_logprobs=self.prompt_logprobs if request.options.prompt_logprobs else None,
+            prompt_logprobs=tuple(self.prompt_logprobs) or None,
         )
 
 

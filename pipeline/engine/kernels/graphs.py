@@ -1,0 +1,56 @@
+"""CUDA graphs, and the buffers that they read."""
+
+from collections.abc import Callable, Hashable
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_FIRST_SIZE = 1 << 18
+
+
+class FixedBuffers:
+    """A graph holds the addresses of its inputs, so each input is always copied to one place."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._buffers: dict[str, Tensor] = {}
+        self.have_moved = False  # One has had to grow.
+
+    def upload(self, name: str, array: np.ndarray) -> Tensor:
+        source = torch.from_numpy(array)
+        if name not in self._buffers or len(self._buffers[name]) < array.size:
+            size = max(2 * array.size, _FIRST_SIZE)
+            self._buffers[name] = torch.empty(size, dtype=source.dtype, device=self._device)
+            self.have_moved = True
+        return self._buffers[name][: array.size].view(array.shape).copy_(source, non_blocking=True)
+
+
+class Graphs(Protocol):
+    def run(self, key: Hashable, step: Callable[[], None], times: int) -> None:
+        """Run the first `step` that came with this key."""
+
+    def clear(self) -> None: ...
+
+
+class CudaGraphs:
+    """They share one pool of memory. That is safe, as a step leaves no result in it."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def run(self, key: Hashable, step: Callable[[], None], times: int) -> None:
+        if key not in self._graphs:
+            step()  # This compiles its kernels, which a capture cannot. A capture runs nothing.
+            times -= 1
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+                step()
+            self._graphs[key] = graph
+        for _ in range(times):
+            self._graphs[key].replay()
+
+    def clear(self) -> None:
+        self._graphs: dict[Hashable, torch.cuda.CUDAGraph] = {}
+        self._pool = torch.cuda.graph_pool_handle()

@@ -1,0 +1,49 @@
+"""GPT-2."""
+
+from typing import Any
+
+from pipeline.engine.kernels.interface import Function, Heads
+from pipeline.engine.model.weights import (
+    Layer,
+    MakeLinear,
+    Weights,
+    activation,
+    consume,
+    fused,
+    layer_norm,
+)
+
+
+def shape_fault(config: Any) -> str:
+    return ""
+
+
+def take_weights(model: Any, linear: MakeLinear) -> Weights:
+    config, body = model.config, model.transformer
+    size = config.n_embd // config.n_head
+    scale = size**-0.5 if config.scale_attn_weights else 1.0
+
+    def transposed(module: Any) -> Function:
+        return linear(module.weight.T, module.bias)
+
+    layers = [
+        Layer(
+            attention_norm=layer_norm(block.ln_1),
+            qkv=transposed(block.attn.c_attn),
+            scale=scale / (depth if config.scale_attn_by_inverse_layer_idx else 1),
+            attention_out=transposed(block.attn.c_proj),
+            mlp_norm=layer_norm(block.ln_2),
+            mlp_in=transposed(block.mlp.c_fc),
+            activation=activation(config.activation_function, block.mlp.act),
+            mlp_out=transposed(block.mlp.c_proj),
+        )
+        for depth, block in enumerate(consume(body.h), 1)
+    ]
+    return Weights(
+        embeddings=body.wte.weight,
+        layers=layers,
+        final_norm=layer_norm(body.ln_f),
+        head=fused(linear, model.lm_head),
+        heads=Heads(config.n_head, config.n_head, size),
+        positions=body.wpe.weight,
+    )

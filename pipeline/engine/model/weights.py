@@ -1,0 +1,82 @@
+"""A model's weights as the forward pass takes them, and the pieces that every family is made of."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pipeline.engine.kernels.interface import Function, Heads, Norm
+
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+
+MakeLinear = Callable[[Tensor, Tensor | None], Function]  # From [outputs, inputs], and a bias.
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention_norm: Norm
+    qkv: Function  # All query heads, then all key heads, then all value heads.
+    scale: float
+    attention_out: Function
+    mlp_norm: Norm | None  # None: the MLP runs beside attention, on the same input.
+    mlp_in: Function
+    activation: Function
+    mlp_out: Function
+    window: int | None = None  # How many positions a token sees, its own included.
+
+
+@dataclass(frozen=True)
+class Weights:
+    embeddings: Tensor
+    layers: list[Layer]
+    final_norm: Norm
+    head: Function
+    heads: Heads
+    positions: Tensor | None = None  # Learned: [context, width].
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of the activations and the cache."""
+        return self.final_norm.weight.dtype
+
+    @property
+    def slot_bytes(self) -> int:
+        return 2 * len(self.layers) * self.heads.kv * self.heads.size * self.dtype.itemsize
+
+
+def consume(blocks: Any) -> Iterator[Any]:
+    while len(blocks):
+        yield blocks.pop(0)
+
+
+def layer_norm(module: Any) -> Norm:
+    return Norm(module.weight, module.bias, module.eps)
+
+
+def fused(linear: MakeLinear, *modules: Any) -> Function:
+    """One layer that gives the outputs of all of these, side by side."""
+    if len(modules) == 1:
+        return linear(modules[0].weight, modules[0].bias)
+    bias = None if modules[0].bias is None else torch.cat([module.bias for module in modules])
+    return linear(torch.cat([module.weight for module in modules]), bias)
+
+
+def activation(name: str, module: Any) -> Function:
+    return _tanh_gelu if name == "gelu_new" else module.forward  # There it is eight operations.
+
+
+def _tanh_gelu(x: Tensor) -> Tensor:
+    if not x.is_cpu:
+        return functional.gelu(x, approximate="tanh")
+    # The same function, as 1 + tanh(u) = 2 sigmoid(2u), and a CPU's tanh is slow.
+    cubic = torch.addcmul(x.new_full((), _GELU_SLOPE), x, x, value=0.044715 * _GELU_SLOPE)
+    return cubic.mul_(x).sigmoid_().mul_(x)
+
+
+def gated(function: Function, both: Tensor) -> Tensor:
+    gate, up = both.chunk(2, -1)
+    return function(gate) * up

@@ -1,0 +1,95 @@
+"""Which runner a model gets, and with what limits."""
+
+import logging
+import os
+from collections.abc import Callable
+
+import torch
+
+from pipeline.engine import self_check
+from pipeline.engine.batch import PAGE, pages_for
+from pipeline.engine.graph_runner import GraphRunner
+from pipeline.engine.intake import Intake
+from pipeline.engine.kernels.graphs import CudaGraphs, Graphs
+from pipeline.engine.kernels.host_memory import free_bytes
+from pipeline.engine.kernels.plain import PlainKernels
+from pipeline.engine.model.transformer import Transformer
+from pipeline.engine.model.weights import Weights
+from pipeline.engine.request import MAX_BEAMS
+from pipeline.engine.runner import EagerRunner, Runner
+from pipeline.engine.scheduling.scheduler import Limits
+from pipeline.engine.settings import EngineSettings
+from pipeline.errors import InputError, first_line
+
+log = logging.getLogger(__name__)
+
+# A step takes new prompt tokens up to this many. More fill a GPU; fewer keep a CPU step short.
+_PREFILL_TOKENS = {"cpu": 512, "cuda": 8192}
+_CACHE_SHARE_OF_FREE_MEMORY = {"cpu": 0.4, "cuda": 0.6}
+# More steps spread the host's work over more tokens, and leave a finished row idle for longer.
+_GRAPH_STEPS = 8
+_GRAPHS: dict[str, Callable[[], Graphs]] = {"cuda": CudaGraphs}  # The devices with a fast path.
+
+
+def choose_runner(
+    weights: Weights, intake: Intake, context: int, settings: EngineSettings
+) -> tuple[Runner, Limits]:
+    """`settings` are resolved."""
+    is_fast = settings.device in _GRAPHS and _fast_path_works(weights, intake, settings)
+    max_batch = settings.max_batch or 1
+    # The widest beam search runs alone if the batch is narrower than it.
+    most_slots = max(max_batch, MAX_BEAMS) * PAGE * pages_for(context)
+    slots = int(min(_cache_bytes(settings) / weights.slot_bytes, most_slots))
+    if not slots:
+        raise InputError("the KV cache has no room for one token; raise --cache-gb")
+    pages = pages_for(slots) + 1  # A prompt's last page and a sequence's are both partly used.
+    limits = Limits(max_batch, _PREFILL_TOKENS[settings.device], pages)
+    try:
+        if not is_fast:
+            return _plain_runner(weights, limits), limits
+        limits = limits._replace(max_steps=_GRAPH_STEPS)
+        runner = _fast_runner(weights, limits, settings)
+        runner.warm_up()
+        return runner, limits
+    except (OSError, OverflowError, RuntimeError) as error:
+        raise InputError(
+            f"the KV cache and a full batch do not fit; lower --cache-gb or --max-batch: "
+            f"{first_line(error)}"
+        ) from None
+
+
+def _cache_bytes(settings: EngineSettings) -> float:
+    if settings.cache_gb:
+        return settings.cache_gb * 1e9
+    return free_bytes(settings.device) * _CACHE_SHARE_OF_FREE_MEMORY[settings.device]
+
+
+def _plain_runner(weights: Weights, limits: Limits) -> EagerRunner:
+    return EagerRunner(Transformer(weights, PlainKernels(), limits.pages), limits.states)
+
+
+def _fast_runner(weights: Weights, limits: Limits, settings: EngineSettings) -> GraphRunner:
+    from pipeline.engine.kernels.gpu.kernels import TritonKernels  # A CPU's torch has no triton.
+
+    kernels = TritonKernels(weights.dtype, settings.batch_invariant)
+    model = Transformer(weights, kernels, limits.pages + 1)
+    return GraphRunner(model, limits, _GRAPHS[settings.device]())
+
+
+def _fast_path_works(weights: Weights, intake: Intake, settings: EngineSettings) -> bool:
+    cause = "CODEMILL_PLAIN_KERNELS is set"
+    if not os.environ.get("CODEMILL_PLAIN_KERNELS"):
+        try:
+            fast = _fast_runner(weights, self_check.LIMITS, settings)
+            plain = _plain_runner(weights, self_check.LIMITS)
+            self_check.check_runner(intake, fast, plain, weights.dtype, settings.batch_invariant)
+            return True
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # Triton, its C compiler and the driver each have their kinds.
+            cause = first_line(error)
+    loss = "generation is slower"
+    if settings.batch_invariant:
+        loss += ", and samples may change with the batch"
+    log.warning("the GPU's tuned kernels are not used, so %s: %s", loss, cause)
+    return False

@@ -1,0 +1,141 @@
+"""The sequences that hold a place in the engine, one row of these arrays each."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.engine.batch import PAGE, PAGE_BITS, Ints, Sampling
+from pipeline.engine.constraints.hypothesis import Hypothesis
+from pipeline.engine.constraints.rules import Place
+from pipeline.engine.scheduling.inflight import InFlight
+from pipeline.engine.scheduling.slots import Pages
+
+_COLDEST = 1e-6  # A temperature below this is greedy.
+_SMALLEST_TOP_P = 1e-30  # Even a top-p of 0 keeps the likeliest token.
+_USUAL_LENGTH = 256
+
+
+class Rows:
+    def __init__(self, capacity: int) -> None:
+        def column(dtype: type = np.int64) -> np.ndarray:
+            return np.zeros(capacity, dtype)
+
+        self.requests: dict[int, InFlight] = {}  # By row.
+        self._free = list(range(capacity - 1, -1, -1))
+        self.used = column(np.bool_)
+        # From its request.
+        self.arrival, self.lane, self.index = column(), column(), column()
+        self.prompt_length, self.prompt_pages, self.budget = column(), column(), column()
+        self.sampling = Sampling(column(), column(np.float64), column(), column(np.float64))
+        self.is_beam, self.is_watched, self.has_forced_words = (column(np.bool_) for _ in range(3))
+        # Its progress.
+        self.length = column()  # Tokens generated.
+        self.cached = column()  # Own tokens in the KV cache. Below `length` after a preemption.
+        self.own_pages = column()
+        self.state = column()  # In the constraint tables.
+        self.has_prompt, self.on_host, self.appended = (column(np.bool_) for _ in range(3))
+        self._make_tables()
+
+    def _make_tables(self) -> None:
+        # The prompt's last token, and then those that were generated.
+        self.tokens = np.zeros((len(self.used), _USUAL_LENGTH), np.int32)
+        # The prompt's pages, and then its own.
+        self.pages = np.zeros((len(self.used), _USUAL_LENGTH // PAGE), np.int32)
+
+    def add(self, inflight: InFlight, indices: Sequence[int], prompt_pages: Pages) -> Ints:
+        """Rows with no token yet, for these samples or beams of a request."""
+        request, options = inflight.request, inflight.request.options
+        listed = [self._free.pop() for _ in indices]
+        self.requests.update(dict.fromkeys(listed, inflight))
+        inflight.rows.update(listed)
+        rows = np.array(listed)
+
+        self.used[rows] = True
+        self.arrival[rows] = inflight.arrival
+        self.lane[rows] = inflight.lane
+        self.index[rows] = indices
+        self.prompt_length[rows] = len(inflight.prefix)
+        self.prompt_pages[rows] = len(prompt_pages)
+        self.budget[rows] = options.max_tokens
+        self.is_beam[rows] = inflight.width > 1
+        self.is_watched[rows] = inflight.watch is not None
+        self.has_forced_words[rows] = bool(options.force_words)
+        self.length[rows] = self.cached[rows] = self.own_pages[rows] = self.state[rows] = 0
+        self.has_prompt[rows] = inflight.prefilled == len(inflight.prefix)
+        self.on_host[rows] = inflight.width > 1
+        self.appended[rows] = False
+        if inflight.width == 1:
+            self._set_sampling(rows, inflight)
+        self.tokens[rows, 0] = request.prompt[-1]
+        self.pages = _widened(self.pages, len(prompt_pages))
+        self.pages[rows, : len(prompt_pages)] = prompt_pages
+        return rows
+
+    def _set_sampling(self, rows: Ints, inflight: InFlight) -> None:
+        request, options, sampling = inflight.request, inflight.request.options, self.sampling
+        temperature, top_k = options.temperature, options.top_k
+        if temperature < _COLDEST:
+            temperature, top_k = 1.0, 1
+        elif not 0 < top_k < request.start.rules.vocabulary.size:
+            top_k = 0
+        sampling.seeds[rows] = request.seeds[self.index[rows]]
+        sampling.temperatures[rows] = temperature
+        sampling.top_k[rows] = top_k
+        sampling.top_p[rows] = (
+            max(options.top_p, _SMALLEST_TOP_P) if options.top_p < 1 else math.inf
+        )
+
+    def remove(self, row: int) -> Pages:
+        """Returns its own pages."""
+        self.requests.pop(row).rows.remove(row)
+        self.used[row] = False
+        self._free.append(row)
+        first = self.prompt_pages[row]
+        pages = self.pages[row, first : first + self.own_pages[row]].copy()
+        if not self.requests and self.pages.shape[1] > _USUAL_LENGTH:
+            self._make_tables()  # Give back what a very long sequence took.
+        return pages
+
+    def pages_lacking(self, rows: Ints, tokens: int) -> Ints:
+        """How many more pages each row needs, to generate this many more tokens."""
+        wanted = -(-np.minimum(self.length[rows] + tokens, self.budget[rows]) // PAGE)
+        return np.asarray(np.maximum(wanted - self.own_pages[rows], 0))
+
+    def add_pages(self, rows: Ints, counts: Ints, pages: Pages) -> None:
+        ends = self.prompt_pages[rows] + self.own_pages[rows] + counts
+        self.pages = _widened(self.pages, int(ends.max()))
+        columns = np.repeat(ends - counts.cumsum(), counts) + np.arange(len(pages))
+        self.pages[np.repeat(rows, counts), columns] = pages
+        self.own_pages[rows] += counts
+        self.tokens = _widened(self.tokens, int(self.own_pages[rows].max()) * PAGE + 1)
+
+    def own_slots(self, rows: Ints, indices: Ints | int) -> Ints:
+        """The slots for these of the rows' own tokens. The two are broadcast together."""
+        pages = self.pages[rows, self.prompt_pages[rows] + (indices >> PAGE_BITS)]
+        return np.asarray(pages.astype(np.int64) * PAGE + indices % PAGE)
+
+    def set_tokens(self, row: int, tokens: Sequence[int]) -> None:
+        self.tokens = _widened(self.tokens, len(tokens) + 1)
+        self.tokens[row, 1 : len(tokens) + 1] = tokens
+
+    def hypothesis(self, row: int, place: Place) -> Hypothesis:
+        """Of a sample that is not on the host, and whose text has led to `place`."""
+        start = self.requests[row].request.start
+        tokens = tuple(self.tokens[row, 1 : self.length[row] + 1].tolist())
+        text = b"".join(map(start.rules.vocabulary.pieces.__getitem__, tokens))
+        return Hypothesis(
+            start.rules,
+            place,
+            start.rules.tail(place) or (),
+            start.tokens_left - len(tokens),
+            tokens,
+            text[len(start.place.healing) :],
+            bool(self.appended[row]),
+        )
+
+
+def _widened(table: np.ndarray, width: int) -> np.ndarray:
+    if width <= table.shape[1]:
+        return table
+    return np.pad(table, ((0, 0), (0, max(width - table.shape[1], table.shape[1]))))

@@ -1,0 +1,80 @@
+"""At load, the fast path must give what the plain one gives. The kernels are compiled on the user's
+machine, for a GPU, a driver and a Triton that no test of ours may have seen."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from statistics import mean
+from typing import Any
+
+import torch
+
+from pipeline.engine.core import Core
+from pipeline.engine.intake import Intake
+from pipeline.engine.request import Options, Request, Result, TokenLogprob
+from pipeline.engine.runner import Runner
+from pipeline.engine.scheduling.inflight import InFlight
+from pipeline.engine.scheduling.scheduler import Limits
+
+LIMITS = Limits(max_batch=8, prefill_tokens=256, pages=32, max_steps=4)
+
+_TEXT = "def mean(values):\n    total = sum(values)\n    return total / len(values)\n\ndef median("
+_TOKENS = 6
+_ALTERNATIVES = 5
+
+
+class MismatchError(Exception):
+    pass
+
+
+def check_runner(
+    intake: Intake, fast: Runner, plain: Runner, dtype: torch.dtype, is_batch_invariant: bool
+) -> None:
+    """Raise `MismatchError` if they differ by more than rounding. Both must have `LIMITS`."""
+
+    def greedy(**fields: Any) -> Request:
+        options = Options(temperature=0, max_tokens=_TOKENS, truncate_prompt=True, **fields)
+        return Request(_TEXT, options)
+
+    # Log-probabilities are taken on the host. Without them, steps follow each other on the device.
+    [scored] = _run(intake, fast, LIMITS, [greedy(logprobs=_ALTERNATIVES)])
+    [unscored] = _run(intake, fast, LIMITS, [greedy()])
+    [sample] = scored.samples
+    if unscored.samples[0].tokens != sample.tokens:
+        raise MismatchError("their tokens change with the number of steps in a batch")
+
+    ids = (*intake(greedy()).prompt.tolist(), *sample.tokens)
+    options = Options(max_tokens=0, prompt_logprobs=True, logprobs=_ALTERNATIVES)
+    requests = [Request(ids[:-1], options)]  # With the last, it might leave no room.
+    [expected] = _run(intake, plain, LIMITS._replace(max_steps=1), requests)
+    found = (sample.logprobs or ())[:-1]
+    if found:
+        error = _mean_error(found, (expected.prompt_logprobs or ())[-len(found) :])
+        if not error <= max(128 * torch.finfo(dtype).eps, 0.01):
+            raise MismatchError(f"their log-probabilities are {error:.3g} from the plain ones")
+
+    if is_batch_invariant:
+        crowd = [
+            Request("x", Options(n=4, max_tokens=_TOKENS)),
+            greedy(n=3, logprobs=_ALTERNATIVES),
+        ]
+        if _run(intake, fast, LIMITS, crowd)[1].samples[-1] != sample:
+            raise MismatchError("their log-probabilities change with the batch")
+
+
+def _run(
+    intake: Intake, runner: Runner, limits: Limits, requests: Sequence[Request]
+) -> list[Result]:
+    submission = [InFlight(intake(each), Future(), None, n) for n, each in enumerate(requests)]
+    with ThreadPoolExecutor(1) as compiler:
+        core = Core(runner, limits, compiler)
+        core.add(submission)
+        while not core.scheduler.idle:
+            core.step()
+    return [inflight.future.result() for inflight in submission]
+
+
+def _mean_error(found: Sequence[TokenLogprob], expected: Sequence[TokenLogprob]) -> float:
+    def values(entries: Sequence[TokenLogprob]) -> list[float]:
+        return [v for each in entries for v in (each.logprob or 0, *(top for _, top in each.top))]
+
+    return mean(abs(a - b) for a, b in zip(values(found), values(expected), strict=True))
