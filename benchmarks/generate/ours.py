@@ -17,7 +17,8 @@ _TIMEOUT_SECONDS = 3600
 
 def settings_for(work: Work) -> EngineSettings:
     fields = {"model": str(work.model), "device": work.device, "dtype": work.dtype}
-    return EngineSettings.model_validate(fields)
+    batching = {"max_batch": work.max_batch, "batch_invariant": work.batch_invariant}
+    return EngineSettings.model_validate(fields | batching)
 
 
 def bare(work: Work) -> float:

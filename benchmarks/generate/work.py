@@ -14,6 +14,7 @@ from pipeline.tokenizer.loading import load_tokenizer
 SHAPE = {"n_layer": 20, "n_embd": 1024, "n_head": 16, "rotary_dim": 32, "vocab_size": 51_200}
 SAMPLING: dict[str, Any] = {"temperature": 0.2, "top_p": 0.95, "top_k": 50}
 BANNED, FORCED = ("def", "print"), "def"
+STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")  # HumanEval's.
 MOST_TOKENS = 128
 EOS = 50_256
 
@@ -34,6 +35,8 @@ class Work:
     n: int = 1
     beams: int = 1
     constrained: bool = True
+    max_batch: int | None = None
+    batch_invariant: bool = False
 
     @property
     def useful_tokens(self) -> int:

@@ -24,10 +24,10 @@ from pipeline.errors import InputError, first_line
 log = logging.getLogger(__name__)
 
 # A step takes new prompt tokens up to this many. More fill a GPU; fewer keep a CPU step short.
-_PREFILL_TOKENS = {"cpu": 512, "cuda": 8192}
+PREFILL_TOKENS = {"cpu": 512, "cuda": 8192}
 _CACHE_SHARE_OF_FREE_MEMORY = {"cpu": 0.4, "cuda": 0.6}
 # More steps spread the host's work over more tokens, and leave a finished row idle for longer.
-_GRAPH_STEPS = 8
+GRAPH_STEPS = 8
 _GRAPHS: dict[str, Callable[[], Graphs]] = {"cuda": CudaGraphs}  # The devices with a fast path.
 
 
@@ -43,11 +43,11 @@ def choose_runner(
     if not slots:
         raise InputError("the KV cache has no room for one token; raise --cache-gb")
     pages = pages_for(slots) + 1  # A prompt's last page and a sequence's are both partly used.
-    limits = Limits(max_batch, _PREFILL_TOKENS[settings.device], pages)
+    limits = Limits(max_batch, PREFILL_TOKENS[settings.device], pages)
     try:
         if not is_fast:
             return _plain_runner(weights, limits), limits
-        limits = limits._replace(max_steps=_GRAPH_STEPS)
+        limits = limits._replace(max_steps=GRAPH_STEPS)
         runner = _fast_runner(weights, limits, settings)
         runner.warm_up()
         return runner, limits

@@ -7,6 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 import torch
 
 from pipeline.engine.batch import PAGE, pages_for
@@ -23,6 +24,7 @@ from pipeline.tokenizer.vocabulary import Vocabulary
 
 ROWS = 1024  # More than the tokenizer has tokens.
 EOS = 0
+BOTH_RUNNERS = pytest.mark.parametrize("steps", [None, 5], ids=["eager", "graphs"])
 
 
 class Pass(NamedTuple):

@@ -6,9 +6,7 @@ from tokenizers import Tokenizer, decoders, models
 
 from pipeline.engine.request import Options, Request
 from pipeline.errors import EngineStoppedError, InputError, RequestError
-from tests.engine.fakes import Bench, endless, noise
-
-BOTH_RUNNERS = pytest.mark.parametrize("steps", [None, 5], ids=["eager", "graphs"])
+from tests.engine.fakes import BOTH_RUNNERS, Bench, endless, noise
 
 
 def batch_sizes(bench):

@@ -18,15 +18,15 @@ from pipeline.engine.scheduling.residents import Residents, pages_to_start
 # A search in lane 0 starts only if every sequence has room for this many more tokens. With less,
 # a full cache would start searches only to preempt them.
 _HEADROOM_TOKENS = 64
-_OVERTAKING_CACHE_SHARE = (
-    4  # A request overtakes only if it can fill at most one page in this many.
-)
+# A request overtakes only if it can fill at most one page in this many.
+_OVERTAKING_CACHE_SHARE = 4
 
 
 class Admission:
     def __init__(self, residents: Residents, max_steps: int) -> None:
         self._residents = residents
         self._max_steps = max_steps
+        self._headroom_tokens = max(_HEADROOM_TOKENS, max_steps)
         self._waiting: list[InFlight] = []  # By arrival.
         self._small: list[InFlight] = []  # Those of them that may overtake.
         self._headroom = 0  # The pages that are kept for the rows in use to grow into.
@@ -102,7 +102,8 @@ class Admission:
         if not self._waiting or self._residents.rows_in_lane[0] >= max_batch:
             return
         rows = self._residents.rows
-        self._headroom = int(rows.pages_lacking(np.flatnonzero(rows.used), _HEADROOM_TOKENS).sum())
+        used = np.flatnonzero(rows.used)
+        self._headroom = int(rows.pages_lacking(used, self._headroom_tokens).sum())
         for share in (max(max_batch // 2, 1), max_batch):
             if not self._admit_shares(list(self._waiting), share, max_batch, prefill):
                 return
@@ -143,7 +144,7 @@ class Admission:
             spare = residents.pool.available - self._pages_to_find(inflight, lane)
             if spare < 0:
                 break
-            with_headroom = pages_to_start(inflight, _HEADROOM_TOKENS)
+            with_headroom = pages_to_start(inflight, self._headroom_tokens)
             if inflight.preempted:
                 count, rows = 1, residents.resume(inflight, inflight.preempted.popleft())
             else:
@@ -163,4 +164,4 @@ class Admission:
         """How many pages must be available for a request's next search to start."""
         if lane or not self._residents.rows.requests:
             return pages_to_start(inflight, self._max_steps)
-        return self._headroom + pages_to_start(inflight, max(_HEADROOM_TOKENS, self._max_steps))
+        return self._headroom + pages_to_start(inflight, self._headroom_tokens)

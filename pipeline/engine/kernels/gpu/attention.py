@@ -93,7 +93,8 @@ class TritonAttention:
     def __call__(self, qkv: Tensor, cache: Tensor, scale: float, window: int | None) -> Tensor:
         heads, own, slot_count = self._heads, self._own_count, cache.shape[1]
         tables = (self._positions, self._sequences, self._pages)
-        shape = {"HEADS": heads.query, "SIZE": heads.size, "BLOCK_D": _padded_size(heads)}
+        common = {"HEADS": heads.query, "SIZE": heads.size, "BLOCK_D": _padded_size(heads)}
+        common["enable_fp_fusion"] = True
         heads_per_program = max(_ELEMENTS_PER_PROGRAM // _padded_size(heads), 1)
         queries, output = (qkv.new_empty(len(qkv), heads.query * heads.size) for _ in range(2))
         kernels.rotate_and_store[len(qkv), triton.cdiv(qkv.shape[1], heads_per_program)](
@@ -106,7 +107,7 @@ class TritonAttention:
             KV_HEADS=heads.kv,
             PAIRS=0 if heads.rotary is None else heads.rotary.shape[1],
             BLOCK_H=heads_per_program,
-            **shape,
+            **common,
         )
 
         log_masses = qkv.new_empty(max(own, 1), heads.query, 2 * _LANES, dtype=torch.float32)
@@ -128,11 +129,11 @@ class TritonAttention:
                 BLOCK_N=tiling.keys,
                 num_warps=tiling.warps,
                 num_stages=3,
-                **shape,
+                **common,
             )
         if own:
             kernels.merge[own, triton.cdiv(heads.query, heads_per_program)](
-                lanes, log_masses, *tables[:2], output, BLOCK_H=heads_per_program, **shape
+                lanes, log_masses, *tables[:2], output, BLOCK_H=heads_per_program, **common
             )
         return output
 

@@ -12,9 +12,8 @@ def add_and_norm(x: Tensor, additions: list[Tensor], norm: Norm) -> Tensor:
     """At most two additions."""
     first, second = [*additions, None, None][:2]
     normed, block = torch.empty_like(x), triton.next_power_of_2(x.shape[1])
-    _add_and_norm[len(x),](
-        x, first, second, *norm, normed, x.shape[1], block, num_warps=4 if block <= 2048 else 8
-    )
+    options = {"num_warps": 4 if block <= 2048 else 8, "enable_fp_fusion": True}
+    _add_and_norm[len(x),](x, first, second, *norm, normed, x.shape[1], block, **options)
     return normed
 
 
@@ -55,8 +54,9 @@ def invariant_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     outputs, inputs = weight.shape
     rows, columns, terms = (64, 128, 64) if x.element_size() == 2 else (32, 64, 32)
     product = x.new_empty(len(x), outputs)
+    options = {"num_stages": 4, "enable_fp_fusion": True}
     _product[triton.cdiv(len(x), rows), triton.cdiv(outputs, columns)](
-        x, weight, bias, product, len(x), outputs, inputs, rows, columns, terms, num_stages=4
+        x, weight, bias, product, len(x), outputs, inputs, rows, columns, terms, **options
     )
     return product
 

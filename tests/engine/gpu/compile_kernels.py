@@ -1,0 +1,54 @@
+"""A program that compiles each kernel as a forward pass would launch it, with no GPU.
+
+It takes a compute capability, and prints each kernel's name, machine code and shared memory.
+"""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from pipeline.engine.kernels.gpu.kernels import TritonKernels
+from pipeline.engine.kernels.interface import Norm
+from pipeline.engine.kernels.linear import DenseLinear
+from tests.engine.attention_cases import random_case, random_heads
+
+# Query heads, KV heads, head size and rotary pairs: CodeGen-350M, 2B, Llama 3 8B and CodeGen-6B.
+SHAPES = [
+    ((16, 16, 64, 16), torch.float16),
+    ((32, 32, 80, 32), torch.float16),
+    ((32, 8, 128, 64), torch.bfloat16),
+    ((16, 16, 256, 32), torch.float16),
+]
+FLOAT32_SHAPES = [((12, 12, size, 0), torch.float32) for size in (64, 128, 256)]
+
+
+def compile_in_place_of_launching(capability):
+    target = GPUTarget("cuda", capability, 32)
+    driver = SimpleNamespace(
+        get_current_target=lambda: target,
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+    )
+    triton.runtime.driver.set_active(driver)
+    run = triton.JITFunction.run
+
+    def compile_only(function, *arguments, warmup, **keywords):
+        kernel = run(function, *arguments, warmup=True, **keywords)
+        print(json.dumps([kernel.name, len(kernel.asm["cubin"]), kernel.metadata.shared]))
+
+    triton.JITFunction.run = compile_only
+
+
+if __name__ == "__main__":
+    compile_in_place_of_launching(int(sys.argv[1]))
+    for shape, dtype in SHAPES + FLOAT32_SHAPES * ("--float32" in sys.argv):
+        heads, kernels = random_heads(*shape), TritonKernels(dtype, True)
+        random_case(heads, [(20, [2])], [(0, 2)], dtype).run(kernels)
+        x = torch.empty(3, heads.query * heads.size, dtype=dtype)
+        bias = x[0] if heads.query == heads.kv else None
+        kernels.add_and_norm(x, [x, x], Norm(x[0], bias, 1e-5))
+        kernels.multiply(x, DenseLinear(x.new_empty(x.shape[1], x.shape[1]), bias))

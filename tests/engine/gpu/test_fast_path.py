@@ -1,0 +1,228 @@
+"""The graph runner over the Triton kernels. With no GPU, the kernels are interpreted, and a graph
+is its own function, run again on its fixed buffers."""
+
+import dataclasses
+from contextlib import contextmanager
+
+import pytest
+import torch
+import transformers
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from pipeline.engine import runner_choice
+from pipeline.engine.graph_runner import GraphRunner
+from pipeline.engine.kernels import linear
+from pipeline.engine.loading import build_parts
+from pipeline.engine.model import llama
+from pipeline.engine.runner import EagerRunner
+from pipeline.engine.settings import EngineSettings
+from tests.engine.fakes import ReplayedGraphs, Stepped
+from tests.engine.pair import Pair
+from tests.small_models import small_model
+
+triton = pytest.importorskip("triton")
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+NARROW = {  # The interpreter's time goes by the number of KV heads and of layers.
+    "codegen": {"n_embd": 64, "n_head": 4, "n_layer": 1},
+    "gpt2": {"n_embd": 32, "n_head": 1},
+    "llama": {"hidden_size": 48, "num_attention_heads": 3, "num_key_value_heads": 1},
+}
+PROMPTS = ["x", "def f(a, b):\n    return a + b\n" * 2, "import os\n"]
+
+
+@pytest.fixture(scope="module")
+def hf_tokenizer(tokenizer_dir):
+    return transformers.AutoTokenizer.from_pretrained(tokenizer_dir)
+
+
+@pytest.fixture(autouse=True)
+def _as_on_a_gpu(monkeypatch):
+    monkeypatch.setitem(runner_choice._GRAPHS, "cpu", ReplayedGraphs)
+    monkeypatch.setattr(linear, "can_pack", lambda dtype: False)
+    monkeypatch.setattr(linear, "can_halve", lambda: False)
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """These tests must fail, and not fall back."""
+    monkeypatch.setattr(runner_choice, "_fast_path_works", lambda *arguments: True)
+
+
+def stepped(arch, tokenizer, **fields):
+    usual = {"device": DEVICE, "dtype": "float32", "max_batch": 4, "cache_gb": 0.01}
+    model = small_model(arch, **NARROW[arch])
+    return Stepped(*build_parts(model, tokenizer, EngineSettings(**usual | fields)))
+
+
+@pytest.mark.parametrize("arch", list(NARROW))
+def test_greedy_tokens_and_beams_equal_transformers(hf_tokenizer, unchecked, arch):
+    model = small_model(arch, **NARROW[arch])
+    pair = Pair(model, hf_tokenizer, device=DEVICE, dtype="float32", max_batch=4)
+    with pair.engine:
+        futures = [pair.submit(prompt, temperature=0, max_tokens=11) for prompt in PROMPTS]
+        found = [future.result().samples[0].tokens for future in futures]
+        [beam] = pair.submit(PROMPTS[1], num_beams=2, max_tokens=5).result().samples
+    assert found == [pair.generate(prompt, 11) for prompt in PROMPTS]
+    assert beam.tokens == pair.generate(PROMPTS[1], 5, num_beams=2)
+
+
+@pytest.mark.parametrize("is_fast", [True, False])
+def test_greedy_tokens_equal_transformers_under_preemption(hf_tokenizer, monkeypatch, is_fast):
+    monkeypatch.setattr(runner_choice, "_fast_path_works", lambda *arguments: is_fast)
+    monkeypatch.setattr("pipeline.engine.scheduling.admission._HEADROOM_TOKENS", 1)
+    model = small_model("llama", **NARROW["llama"])
+    slots, slot_bytes = 80, 2 * 2 * 16 * 4
+    fields = {"dtype": "float32", "max_batch": 4, "cache_gb": slots * slot_bytes / 1e9}
+    pair = Pair(model, hf_tokenizer, device=DEVICE, **fields)
+    with pair.engine:
+        futures = [pair.submit(prompt, temperature=0, max_tokens=36) for prompt in PROMPTS]
+        found = [future.result().samples[0].tokens for future in futures]
+    assert pair.engine.load.preemptions > 0
+    assert found == [pair.generate(prompt, 36) for prompt in PROMPTS]
+
+
+@pytest.mark.parametrize("is_fast", [True, False])
+def test_a_window_gives_mistrals_tokens(hf_tokenizer, monkeypatch, is_fast):
+    def with_window(*arguments, take_weights=llama.take_weights):
+        weights = take_weights(*arguments)
+        layers = [dataclasses.replace(layer, window=7) for layer in weights.layers]
+        return dataclasses.replace(weights, layers=layers)
+
+    monkeypatch.setattr(runner_choice, "_fast_path_works", lambda *arguments: is_fast)
+    monkeypatch.setattr(llama, "take_weights", with_window)
+    model = small_model("llama", **NARROW["llama"])
+    pair = Pair(model, hf_tokenizer, device=DEVICE, dtype="float32", max_batch=1)
+    without_window = pair.generate(PROMPTS[1], 10)
+    config = transformers.MistralConfig(**model.config.to_diff_dict(), sliding_window=7)
+    pair.model = transformers.MistralForCausalLM(config).eval()
+    pair.model.load_state_dict(model.state_dict())
+    with pair.engine:
+        [sample] = pair.submit(PROMPTS[1], temperature=0, max_tokens=10).result().samples
+    assert sample.tokens == pair.generate(PROMPTS[1], 10) != without_window
+
+
+class HostReads(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        assert function.__name__ not in ("tolist", "numpy", "cpu"), "it waits for the device"
+        return function(*args, **(kwargs or {}))
+
+
+class Waits(TorchDispatchMode):
+    """The operations that wait for a GPU, or that copy to it from the host."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        name = function.overloadpacket.__name__
+        indices = args[1] if name in ("index", "index_put", "index_put_") else []
+        waits = name in ("item", "is_nonzero", "_local_scalar_dense", "lift_fresh", "equal")
+        has_unknown_shape = name != "index" and torch.Tag.dynamic_output_shape in function.tags
+        has_mask = any(index is not None and index.dtype == torch.bool for index in indices)
+        assert not (waits or has_unknown_shape or has_mask), f"{name} waits for the device"
+        return function(*args, **(kwargs or {}))
+
+
+@contextmanager
+def no_waits():
+    with HostReads(), Waits():
+        yield
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        *[torch.Tensor.tolist, torch.Tensor.item, torch.nonzero, bool],
+        *[lambda x: x[x > 0], lambda x: torch.tensor([1])],
+    ],
+)
+def test_each_kind_of_wait_would_be_noticed(wait):
+    one = torch.ones(1)
+    with pytest.raises(AssertionError, match="waits for"), torch.inference_mode(), no_waits():
+        wait(one)
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="there, a wait makes the capture fail")
+def test_a_graphs_step_never_waits_for_the_device(hf_tokenizer, unchecked, monkeypatch):
+    from triton.runtime.interpreter import InterpretedFunction
+
+    def launch(*arguments, run=InterpretedFunction.run, **keywords):
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            return run(*arguments, **keywords)
+
+    def step(runner, key, *arguments, step=GraphRunner._step):
+        keys.append(key)
+        with no_waits():
+            step(runner, key, *arguments)
+
+    keys = []
+    monkeypatch.setattr(InterpretedFunction, "run", launch)
+    monkeypatch.setattr(GraphRunner, "_step", step)
+    engine = stepped("llama", hf_tokenizer, max_batch=8)
+    kinds = [{"top_k": 9}, {"top_k": 99}, {"top_p": 0.5, "n": 2}, {"force_words": ["def"]}]
+    for kind in kinds:
+        engine.add("x = 1", seed=0, max_tokens=16, ban_words=["a"], stop=["\ndef"], **kind)
+    engine.step(2)
+    assert engine.load.generated_tokens > 2 * 5  # More than one each, with no word from the host.
+    assert keys[-1] == (8, (64, True, 128, True), True, False)
+
+
+def test_the_check_at_load_passes_the_real_kernels(hf_tokenizer, caplog):
+    dtype = "float16" if DEVICE == "cuda" else "float32"
+    engine = stepped("llama", hf_tokenizer, dtype=dtype, batch_invariant=True)
+    assert isinstance(engine.runner, GraphRunner) and not caplog.records
+
+
+def ignore_the_rotation(monkeypatch):
+    from pipeline.engine.kernels.gpu.kernels import TritonKernels
+
+    def prepare(self, queries, positions, heads, *rest, prepare=TritonKernels.prepare):
+        return prepare(self, queries, positions, heads._replace(rotary=None), *rest)
+
+    monkeypatch.setattr(TritonKernels, "prepare", prepare)
+
+
+def lack_a_c_compiler(monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr("pipeline.engine.kernels.gpu.layers.add_and_norm", fail)
+
+
+def feed_no_token_back(monkeypatch):
+    def step(runner, key, inputs, state, step=GraphRunner._step):
+        step(runner, key, inputs._replace(tokens=inputs.tokens.clone()), state)
+
+    monkeypatch.setattr(GraphRunner, "_step", step)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (ignore_the_rotation, "from the plain ones"),
+        (feed_no_token_back, "change with the number of steps"),
+        (lack_a_c_compiler, "Failed to find C compiler"),
+        (lambda patch: patch.setenv("CODEMILL_PLAIN_KERNELS", "1"), "CODEMILL_PLAIN_KERNELS"),
+    ],
+)
+def test_a_fast_path_that_fails_its_check_gives_way_with_a_warning(
+    hf_tokenizer, monkeypatch, caplog, fault, cause
+):
+    fault(monkeypatch)
+    engine = stepped("llama", hf_tokenizer)
+    assert isinstance(engine.runner, EagerRunner)
+    assert "tuned kernels are not used" in caplog.text and cause in caplog.text
+    assert len(engine.run("x", max_tokens=3, seed=0).samples[0].tokens) == 3
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="there is no GPU")
+def test_half_precision_samples_are_the_same_at_any_batch_size(hf_tokenizer, unchecked):
+    def samples(max_batch):
+        model = small_model("codegen", n_embd=1024, n_head=16, initializer_range=0.05)
+        settings = EngineSettings(max_batch=max_batch, cache_gb=2, batch_invariant=True)
+        engine = Stepped(*build_parts(model, hf_tokenizer, settings))
+        fields = {"n": 20, "seed": 0, "max_tokens": 40, "top_p": 0.95}
+        futures = [engine.add(f"x = {n}\n" * 9 * n, **fields) for n in range(1, 16)]
+        engine.drain()
+        return [future.result() for future in futures]
+
+    assert samples(7) == samples(300)
