@@ -2,7 +2,7 @@
 
 Random weights never stop, so each sample's budget is the length of its task's reference solution.
 Only those tokens count, and the time includes the prompts. Every run has a process of its own.
-A machine's speed drifts, so ours runs before and after the peers, and its runs are averaged.
+A machine's speed drifts, so on a CPU ours runs before and after the peers, and is averaged.
 """
 
 import argparse
@@ -21,13 +21,28 @@ from typing import NamedTuple, TypeVar
 import torch
 
 from benchmarks.generate import ours, peers
+from benchmarks.generate.host import host_table
+from benchmarks.generate.limits import least_seconds
+from benchmarks.generate.llama_cpp import llama_table
 from benchmarks.generate.step import step_table
-from benchmarks.generate.work import SHAPE, Work, read_tasks, save_model, spread
+from benchmarks.generate.tiny import tiny_table
+from benchmarks.generate.work import SHAPE_2B, Work, read_tasks, save_model, spread
 from benchmarks.machine import describe_machine
 
 _T = TypeVar("_T")
-_CPU_PARTS = ("n1", "n10", "beam", "int8", "constraints", "serve", "step", "latency")
-_GPU_PARTS = ("n20", "step")
+_CPU_PARTS = (
+    "n1",
+    "n10",
+    "beam",
+    "int8",
+    "constraints",
+    "serve",
+    "step",
+    "latency",
+    "host",
+    "tiny",
+)
+_GPU_PARTS = ("n20", "single", "beam", "2b", "n200", "step")
 
 
 class Peer(NamedTuple):
@@ -53,16 +68,25 @@ def comparisons(
         ten = replace(thinned(work, 16), n=10)
         yield "n = 10", ten, [batched("transformers", peers.padded, 10, 20)]
     elif part == "n20":
-        yield "n = 20", replace(work, n=20), [batched("transformers", peers.padded, 80, 160, 320)]
-    elif part == "beam":
-        beams = replace(thinned(work, 8), beams=5)
-        fewer, short = thinned(beams, 4), partial(peers.handler, keep_budgets=True)
-        handlers = [Peer("The handler", {"": peers.handler}, fewer)]
-        yield (
-            "5 beams",
-            beams,
-            [*handlers, Peer("The handler, with our budgets", {"": short}, fewer)],
+        twenty = replace(work, n=20)
+        invariant = Peer(
+            "--batch-invariant", {"": ours.bare}, replace(twenty, batch_invariant=True)
         )
+        yield "n = 20", twenty, [batched("transformers", peers.padded, 320, 640), invariant]
+    elif part == "2b":
+        large = replace(work, n=20, model=work.model.with_name("2b"))
+        yield "n = 20, CodeGen-2B", large, [Peer("The hardware's limit", {"": least_seconds})]
+    elif part == "n200":
+        many = replace(thinned(work, 2), n=200)
+        yield "n = 200", many, [Peer("`codemill generate` through Serve", {"": ours.command})]
+    elif part == "beam":
+        beams = replace(thinned(work, 8) if work.device == "cpu" else work, beams=5)
+        fewer, short = thinned(work, 32), partial(peers.handler, keep_budgets=True)
+        fewer = replace(fewer, beams=5)
+        handlers = [Peer("The handler", {"": peers.handler}, fewer)]
+        if work.device == "cpu":
+            handlers.append(Peer("The handler, with our budgets", {"": short}, fewer))
+        yield "5 beams", beams, handlers
     elif part == "int8":
         one = replace(work, dtype="int8")
         yield "n = 1, int8", one, [batched("CTranslate2", peers.ctranslate, 16, 32)]
@@ -95,7 +119,8 @@ def compare(title: str, work: Work, rivals: list[Peer]) -> Iterator[str]:
             for variant, run in peer.variants.items():
                 label = f"{peer.name} {variant}"
                 speeds[peer.name, variant].append(speed(label, run, peer.work or work))
-        us.append(speed(title, ours.bare, work))
+        if work.device == "cpu":
+            us.append(speed(title, ours.bare, work))
     for peer in rivals:
         them, best = max((mean(speeds[peer.name, variant]), variant) for variant in peer.variants)
         yield (
@@ -105,25 +130,39 @@ def compare(title: str, work: Work, rivals: list[Peer]) -> Iterator[str]:
         )
 
 
+def single_line(work: Work) -> str:
+    few = replace(work, tasks=spread(work.tasks, 8))
+    return f"One request at a time: {few.useful_tokens / ours.bare(few, False):.1f} tokens/s."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", type=Path, help="HumanEval.jsonl, plain or compressed")
-    parser.add_argument("--only", nargs="+", choices=sorted({*_CPU_PARTS, *_GPU_PARTS}))
+    parser.add_argument("--only", nargs="+", choices=sorted({*_CPU_PARTS, *_GPU_PARTS, "llama"}))
     parser.add_argument("--every", type=int, default=1, help="take one task in this many")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--batch-sizes", type=int, nargs="+", help="the peers', in sequences")
-    parser.add_argument("--layers", type=int, default=SHAPE["n_layer"], help="fewer, for a trial")
+    parser.add_argument("--max-batch", type=int, help="ours, in sequences")
+    parser.add_argument("--layers", type=int, help="fewer, for a trial")
     parser.add_argument("--tokenizer", default="codegen")
+    parser.add_argument("--baseline", default="452f252", help="the commit that `tiny` runs against")
+    parser.add_argument("--llama-cpp", type=Path, help="for `llama`: its folder, with a `build`")
     flags = parser.parse_args()
     cuda = flags.device == "cuda"
     parts = flags.only or (_GPU_PARTS if cuda else _CPU_PARTS)
+    if "llama" in parts and not flags.llama_cpp:
+        parser.error("`llama` needs --llama-cpp")
 
     with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, "model")
-        save_model(model, flags.tokenizer, n_layer=flags.layers)
+        model, depth = Path(folder, "model"), {"n_layer": flags.layers} if flags.layers else {}
+        save_model(model, flags.tokenizer, flags.device, **depth)
+        if "2b" in parts:
+            save_model(model.with_name("2b"), flags.tokenizer, flags.device, **SHAPE_2B | depth)
+        torch.cuda.empty_cache()
         tasks = spread(read_tasks(flags.tasks, model), flags.every)
-        work = Work(model, tasks, flags.device, flags.threads, "float16" if cuda else "float32")
+        dtype = "float16" if cuda else "float32"
+        work = Work(model, tasks, flags.device, flags.threads, dtype, max_batch=flags.max_batch)
         device = torch.cuda.get_device_name() if cuda else f"{flags.threads} threads"
         print(f"{describe_machine('torch', 'transformers')}; {work.dtype} on {device}\n")
         print("| Work | Tasks | Bare engine, tokens/s | Against | Tasks | Tokens/s | Ratio |")
@@ -132,9 +171,17 @@ def main() -> None:
             for comparison in comparisons(part, work, flags.batch_sizes):
                 for line in compare(*comparison):
                     print(line, flush=True)
-        for part, table in (("step", step_table), ("latency", ours.first_token_table)):
-            if part in parts:
-                print(f"\n{apart(table, work)}", flush=True)
+        tables: dict[str, Callable[[Work], str]] = {
+            "single": single_line,
+            "step": step_table,
+            "latency": ours.first_token_table,
+            "host": host_table,
+            "tiny": partial(tiny_table, baseline=flags.baseline),
+            "llama": partial(llama_table, source=flags.llama_cpp),
+        }
+        for part in parts:
+            if part in tables:
+                print(f"\n{apart(tables[part], work)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """The host's time for each token, with a runner that stands in for a GPU and is not counted."""
 
-import statistics
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import product
+from statistics import median
 
 import numpy as np
 import torch
@@ -9,19 +11,20 @@ import transformers
 
 from benchmarks.generate.work import BANNED, EOS, MOST_TOKENS, SAMPLING, SHAPE, STOPS, Work
 from pipeline.engine.batch import Batch, Ints, pages_for
+from pipeline.engine.core import Core
 from pipeline.engine.decoding.sampler import DeviceTables, SamplerState, follow
-from pipeline.engine.engine import Engine
-from pipeline.engine.intake import Intake
+from pipeline.engine.intake import Accepted, Intake
 from pipeline.engine.kernels.interface import uploader
 from pipeline.engine.request import Options, Request
 from pipeline.engine.runner import HostLogits, Output
 from pipeline.engine.runner_choice import GRAPH_STEPS, PREFILL_TOKENS
+from pipeline.engine.scheduling.inflight import InFlight
 from pipeline.engine.scheduling.scheduler import Limits
 from pipeline.tokenizer.vocabulary import Vocabulary
 
-_BATCH, _SEQUENCES = 1024, 4096
+_BATCH, _BATCHES = 1024, 4
 _CONTEXTS = (200, 2000)
-_SAMPLES = (20, 1)
+_SAMPLES = (16, 1)
 _RUNS = 3
 
 
@@ -57,30 +60,45 @@ class _NullRunner:
 def host_table(work: Work) -> str:
     torch.set_num_threads(1)  # So that all of the runner's time is in its own thread.
     tokenizer = transformers.AutoTokenizer.from_pretrained(work.model).backend_tokenizer
-    vocabulary = Vocabulary(tokenizer, SHAPE["vocab_size"], [EOS])
+    intake = Intake(tokenizer, Vocabulary(tokenizer, SHAPE["vocab_size"], [EOS]), 4096, EOS)
     code = np.array(tokenizer.encode("".join(task.prompt for task in work.tasks)).ids)
-    lines = ["| Context | Samples a request | Host, microseconds a token |", "|---|---|---|"]
-    for context in _CONTEXTS:
-        for n in _SAMPLES:
-            intake = Intake(tokenizer, vocabulary, 2 * context, EOS)
-            costs = [_cost(intake, code, context, n) for _ in range(_RUNS)]
-            lines.append(f"| {context} | {n} | {1e6 * statistics.median(costs):.2f} |")
+    lines = [
+        "| Context | n | Decoding, microseconds a token | With admission and prompts |",
+        "|---|---|---|---|",
+    ]
+    for context, n in product(_CONTEXTS, _SAMPLES):
+        fields = {"n": n, "max_tokens": MOST_TOKENS, "ban_words": BANNED, "stop": STOPS}
+        shape = (_BATCHES * _BATCH // n, context - MOST_TOKENS // 2)
+        prompts = np.random.default_rng(0).choice(code, shape).tolist()
+        options = Options.parse(SAMPLING | fields)
+        requests = [intake(Request(tuple(prompt), options)) for prompt in prompts]
+        pages = 2 * _BATCH * pages_for(context + MOST_TOKENS)
+        limits = Limits(_BATCH, PREFILL_TOKENS["cuda"], pages, GRAPH_STEPS)
+        at_once = limits._replace(prefill_tokens=_BATCH * context)
+        decoding = median(_cost(requests[: _BATCH // n], at_once, code, 1) for _ in range(_RUNS))
+        whole = median(_cost(requests, limits, code, 0) for _ in range(_RUNS))
+        lines.append(f"| {context} | {n} | {1e6 * decoding:.2f} | {1e6 * whole:.2f} |")
     return "\n".join(lines)
 
 
-def _cost(intake: Intake, code: Ints, context: int, n: int) -> float:
-    """The CPU time of all threads, from submitting the requests to holding their results."""
-    options = Options.parse(
-        SAMPLING | {"n": n, "max_tokens": MOST_TOKENS, "ban_words": BANNED, "stop": STOPS}
-    )
-    shape = (_SEQUENCES // n, context - MOST_TOKENS // 2)
-    prompts = np.random.default_rng(0).choice(code, shape).tolist()
-    requests = [Request(tuple(prompt), options) for prompt in prompts]
-    pages = 2 * _BATCH * pages_for(context + MOST_TOKENS)
-    limits = Limits(_BATCH, PREFILL_TOKENS["cuda"], pages, GRAPH_STEPS)
+def _cost(requests: list[Accepted], limits: Limits, code: Ints, untimed_steps: int) -> float:
+    """The CPU time for each token, until every result is delivered."""
     runner = _NullRunner(limits, code)
-    with Engine(intake, runner, limits) as engine:
-        started = time.process_time()
-        results = [future.result() for future in list(map(engine.submit, requests))]
-        seconds = time.process_time() - started - runner.seconds
-    return seconds / sum(len(sample.tokens) for result in results for sample in result.samples)
+    submitted = [InFlight(each, Future(), None, number) for number, each in enumerate(requests)]
+    with ThreadPoolExecutor(1) as compiler:
+        core = Core(runner, limits, compiler)
+
+        def progress() -> tuple[float, int]:
+            return time.process_time() - runner.seconds, core.scheduler.load.generated_tokens
+
+        before = progress()
+        for inflight in submitted:
+            core.add([inflight])
+        for _ in range(untimed_steps):
+            core.step()
+            before = progress()
+        while not core.scheduler.idle:
+            core.step()
+        after = progress()
+    assert all(inflight.future.result().samples for inflight in submitted)
+    return (after[0] - before[0]) / (after[1] - before[1])

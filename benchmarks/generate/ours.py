@@ -1,17 +1,20 @@
 """Our engine, bare and behind Serve. Each gives its seconds after loading and warming up."""
 
 import asyncio
+import json
+import re
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from benchmarks.generate.work import Task, Work, spread
+from benchmarks.generate.work import BANNED, Task, Work, spread
 from pipeline.engine.loading import load_engine
 from pipeline.engine.request import Options, Request
 from pipeline.engine.settings import EngineSettings
 
-_WARM_UP = Task("warm up", 3, 4)
+WARM_UP = Task("warm up", 3, 4)
 _TIMEOUT_SECONDS = 3600
 
 
@@ -21,15 +24,20 @@ def settings_for(work: Work) -> EngineSettings:
     return EngineSettings.model_validate(fields | batching)
 
 
-def bare(work: Work) -> float:
+def bare(work: Work, at_once: bool = True) -> float:
     with load_engine(settings_for(work)) as engine:
 
         def generate(tasks: list[Task]) -> int:
             requests = [Request(task.prompt, Options.parse(work.fields(task))) for task in tasks]
-            results = [future.result() for future in list(map(engine.submit, requests))]
-            return sum(len(sample.tokens) for result in results for sample in result.samples)
+            futures = (
+                list(map(engine.submit, requests)) if at_once else map(engine.submit, requests)
+            )
+            return sum(len(sample.tokens) for each in futures for sample in each.result().samples)
 
-        generate([_WARM_UP])
+        generate([WARM_UP])
+        if work.device == "cuda":  # Each size of batch captures a graph when it first comes.
+            some = spread(work.tasks, max(work.n // 20, 1))
+            generate([task._replace(prompt=f"# Warm up.\n{task.prompt}") for task in some])
         started = time.perf_counter()
         assert generate(work.tasks) == work.useful_tokens
         return time.perf_counter() - started
@@ -37,24 +45,48 @@ def bare(work: Work) -> float:
 
 def served(work: Work) -> float:
     """All the requests at once, each on a connection of its own."""
+    with serving(work) as url:
+        post_all(url, [WARM_UP], work.fields)
+        started = time.perf_counter()
+        assert post_all(url, work.tasks, work.fields) == work.useful_tokens
+        return time.perf_counter() - started
+
+
+def post_all(url: str, tasks: list[Task], fields: Callable[[Task], dict[str, Any]]) -> int:
+    """Returns the number of tokens that were generated."""
     import aiohttp
 
-    async def generate(url: str, tasks: list[Task]) -> int:
-        async def post(task: Task) -> int:
-            async with session.post(
-                url, json={"prompt": task.prompt, **work.fields(task)}
-            ) as reply:
-                return int((await reply.json())["usage"]["completion_tokens"])
+    async def post(session: aiohttp.ClientSession, task: Task) -> int:
+        async with session.post(url, json={"prompt": task.prompt, **fields(task)}) as reply:
+            reply.raise_for_status()
+            return int((await reply.json())["usage"]["completion_tokens"])
 
+    async def run() -> int:
         timeout, connector = aiohttp.ClientTimeout(_TIMEOUT_SECONDS), aiohttp.TCPConnector(limit=0)
         async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
-            return sum(await asyncio.gather(*map(post, tasks)))
+            return sum(await asyncio.gather(*(post(session, task) for task in tasks)))
 
-    with _serving(work) as url:
-        asyncio.run(generate(url, [_WARM_UP]))
-        started = time.perf_counter()
-        assert asyncio.run(generate(url, work.tasks)) == work.useful_tokens
-        return time.perf_counter() - started
+    return asyncio.run(run())
+
+
+def command(work: Work) -> float:
+    """`codemill generate` through Ray Serve, from its first request to its last row on disk."""
+    from pipeline.batch.settings import GenerateSettings
+    from pipeline.cluster.capacity import ReplicaSettings
+    from pipeline.cluster.connection import LOCAL
+    from pipeline.cluster.generate import generate
+
+    prompts, output = work.model.with_name("prompts.jsonl"), work.model.with_name("samples.jsonl")
+    rows = [{"prompt": task.prompt, **work.fields(task)} for task in work.tasks]
+    prompts.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    settings = GenerateSettings(
+        prompts=str(prompts), output=str(output), overwrite=True, engine=settings_for(work)
+    )
+    summary = generate(settings, ReplicaSettings.model_validate({"replicas": "1"}), LOCAL)
+    assert (summary["engine"], summary["tokens"]) == ("ray", work.useful_tokens)
+    texts = [json.loads(line)["completion"] for line in output.read_bytes().splitlines()]
+    assert not any(re.search(rf"\b{word}\b", text) for text in texts for word in BANNED)
+    return float(summary["seconds"]["generate"])
 
 
 def first_token_table(work: Work, loads: tuple[int, ...] = (1, 16)) -> str:
@@ -78,8 +110,8 @@ def first_token_table(work: Work, loads: tuple[int, ...] = (1, 16)) -> str:
         return waits
 
     lines = ["| Clients | Requests | First token: median, s | Worst, s |", "|---|---|---|---|"]
-    with _serving(work) as url:
-        asyncio.run(measure(url, [_WARM_UP], 1))
+    with serving(work) as url:
+        asyncio.run(measure(url, [WARM_UP], 1))
         left = work.tasks
         for clients in loads:
             tasks = spread(left, max(len(left) // (4 * clients), 1))
@@ -91,10 +123,12 @@ def first_token_table(work: Work, loads: tuple[int, ...] = (1, 16)) -> str:
 
 
 @contextmanager
-def _serving(work: Work) -> Iterator[str]:
+def serving(work: Work) -> Iterator[str]:
     from benchmarks.machine import free_port
+    from pipeline.cluster import serve
     from pipeline.cluster.connection import LOCAL
-    from pipeline.cluster.serve import ServeSettings, serving
 
-    with serving(ServeSettings(port=free_port(), engine=settings_for(work)), LOCAL) as summary:
+    with serve.serving(
+        serve.ServeSettings(port=free_port(), engine=settings_for(work)), LOCAL
+    ) as summary:
         yield f"{summary['url']}/v1/completions"

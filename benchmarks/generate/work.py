@@ -12,6 +12,7 @@ from pipeline.records.parsing import is_blank, parse_record
 from pipeline.tokenizer.loading import load_tokenizer
 
 SHAPE = {"n_layer": 20, "n_embd": 1024, "n_head": 16, "rotary_dim": 32, "vocab_size": 51_200}
+SHAPE_2B = {"n_layer": 32, "n_embd": 2560, "n_head": 32, "rotary_dim": 64}
 SAMPLING: dict[str, Any] = {"temperature": 0.2, "top_p": 0.95, "top_k": 50}
 BANNED, FORCED = ("def", "print"), "def"
 STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")  # HumanEval's.
@@ -57,15 +58,16 @@ class Work:
         return [tasks[first : first + step] for first in range(0, len(tasks), step)]
 
 
-def save_model(folder: Path, tokenizer: str, **changes: int) -> None:
+def save_model(folder: Path, tokenizer: str, device: str, **changes: int) -> None:
     """CodeGen-350M's shape with random weights, which never write an EOS."""
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     shape = SHAPE | changes | {"bos_token_id": EOS, "eos_token_id": EOS}
-    model = transformers.CodeGenForCausalLM(transformers.CodeGenConfig(**shape))
+    with torch.device(device):
+        model = transformers.CodeGenForCausalLM(transformers.CodeGenConfig(**shape))
     with torch.no_grad():
         model.lm_head.bias[EOS:] = -100
-    model.save_pretrained(folder)
+    (model.half() if device == "cuda" else model).save_pretrained(folder)
     end = "<|endoftext|>"
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=load_tokenizer(tokenizer).backend,

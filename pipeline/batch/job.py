@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 _LOGGED_FAULTS = 20
 # Rows are written in order, so results can wait behind a slow one: this many per request in flight.
-_HELD_PER_REQUEST = 4
+_HELD_PER_REQUEST = 8
 
 
 @dataclass(frozen=True)

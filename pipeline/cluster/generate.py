@@ -13,6 +13,7 @@ from pipeline.batch.settings import GenerateSettings
 from pipeline.cluster.capacity import Placement, ReplicaSettings, place
 from pipeline.cluster.connection import Connection, refuse_job_local_output
 from pipeline.cluster.nodes import survey
+from pipeline.cluster.packing import PackedResult, unpack
 from pipeline.engine.request import Request, Result
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import EngineStoppedError, InputError, first_line
@@ -22,6 +23,7 @@ from pipeline.storage import fingerprint, local_path
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 4
+_RUNNING_SHARE = 0.25  # Of a request's samples, on average while it is in flight.
 _REMOVAL_SECONDS = 10  # Until Serve notices that a replica's engine has died, it sends it requests.
 # A small CPU, in float32. These only decide whether starting a Ray is worth it.
 _FLOPS = 150e9
@@ -86,8 +88,7 @@ def _on_serve(
         is_invariant = placement.engine.batch_invariant or placement.engine.device == "cpu"
         if engine.batch_invariant and not is_invariant:
             log.warning("it runs without --batch-invariant, so samples may change with its batch")
-    mean_width = sum(request.options.sequences for request in requests) / len(requests)
-    per_batch = math.ceil((placement.engine.max_batch or 1) / mean_width)
+    per_batch = requests_per_batch(requests, placement)
     if not served:
         deployment.start_serve(listen=None)
         handle = stack.enter_context(deployment.deployed(app, placement, per_batch, http=None))
@@ -95,6 +96,16 @@ def _on_serve(
         deployment.ONGOING_PER_BATCH * per_batch * placement.most, deployment.MOST_QUEUED
     )
     return Backend("ray", placement.engine, partial(_complete, handle), in_flight)
+
+
+def requests_per_batch(requests: Sequence[Request], placement: Placement) -> int:
+    """How many of these keep one replica's batch full."""
+    width = sum(request.options.sequences for request in requests) / len(requests)
+    # A request is in flight until its longest sample ends, and most end far sooner. But a slow
+    # replica must not take the requests that would bring up another.
+    if placement.engine.device == "cuda" or placement.least == placement.most:
+        width = max(width * _RUNNING_SHARE, 1)
+    return math.ceil((placement.engine.max_batch or 1) / width)
 
 
 def _find_served(engine: EngineSettings) -> tuple[Any, Placement] | None:
@@ -121,8 +132,8 @@ async def _complete(handle: Any, request: Request) -> Result:
                 await asyncio.sleep(_REMOVAL_SECONDS)
         except (ray.exceptions.RayError, ray.serve.exceptions.RayServeException) as error:
             outcome = EngineStoppedError(f"a replica failed: {first_line(error)}")
-        if isinstance(outcome, Result):
-            return outcome
+        if isinstance(outcome, PackedResult):
+            return unpack(outcome)
         if not isinstance(outcome, EngineStoppedError):
             break
     failure: InputError = outcome

@@ -9,7 +9,8 @@ from pipeline.api.app import Routes, make_app
 from pipeline.cluster.capacity import Placement
 from pipeline.cluster.metrics import start_reporting
 from pipeline.cluster.owner import remove_when_unowned
-from pipeline.engine.request import Request, Result
+from pipeline.cluster.packing import PackedResult, pack
+from pipeline.engine.request import Request
 from pipeline.engine.settings import EngineSettings
 from pipeline.errors import InputError
 from pipeline.model_files import identify_model
@@ -35,9 +36,9 @@ class Replica:
     def __serve_build_asgi_app__(self) -> Any:
         return make_app(self._engine, self._placement.engine.model, *self._routes)
 
-    async def complete(self, request: Request) -> Result | InputError:
+    async def complete(self, request: Request) -> PackedResult | InputError:
         try:
-            return await self._engine.complete(request)
+            return pack(await self._engine.complete(request))
         except InputError as error:
             return error  # Raised, it would be wrapped in a traceback and logged as a crash.
 

@@ -60,7 +60,7 @@ class Intake:
             )
         prompt, truncated = self._fit(request)
         given = request.prompt
-        shown = given if isinstance(given, str) else self._tokenizer.decode(given, False)
+        shown = given if isinstance(given, str) else self._tokenizer.decode_batch([given], False)[0]
         text = shown.encode()
         prompt_tokens, healing = len(prompt), b""
         if options.token_healing and options.max_tokens and len(prompt) > 1:
@@ -132,9 +132,13 @@ class Intake:
         return encoding.ids, sum(encoding.special_tokens_mask[:1]), len(text) <= most_bytes
 
     def _known(self, ids: tuple[int, ...]) -> list[int]:
-        for token in set(ids):
-            if not 0 <= token < self._vocabulary.size or self._vocabulary.missing[token]:
-                raise RequestError(f"`prompt` holds the id {token!r:.20}, which is not a token")
+        size = self._vocabulary.size
+        unknown = [token for token in (min(ids), max(ids)) if not 0 <= token < size] if ids else []
+        if ids and not unknown:
+            array = np.array(ids)
+            unknown = array[self._vocabulary.missing[array]].tolist()
+        if unknown:
+            raise RequestError(f"`prompt` holds the id {unknown[0]!r:.20}, which is not a token")
         return list(ids)
 
     def _transitions_for(self, request: Request) -> Transitions:

@@ -14,7 +14,7 @@ class Case(NamedTuple):
     queries: Queries
     seen: list[list[int]]  # For each token, the slot of each position up to its own.
     qkv: torch.Tensor
-    cache: torch.Tensor  # NaN wherever nothing was stored.
+    cache: torch.Tensor  # NaN in the pages that are unused, or that this pass begins.
 
     def run(self, kernels, window=None, device="cpu"):
         heads, upload = self.heads, uploader(torch.device(device))
@@ -23,7 +23,8 @@ class Case(NamedTuple):
         positions = upload("positions", self.queries.positions)
         attend = kernels.prepare(self.queries, positions, heads, upload, 1)
         qkv, cache = self.qkv.to(device, copy=True), self.cache.to(device, copy=True)
-        return attend(qkv, cache, heads.size**-0.5, window).cpu(), cache.cpu()
+        output = attend(qkv, cache, heads.size**-0.5, window)
+        return output.cpu(), cache.cpu().nan_to_num(0)
 
     def expected(self, window=None):
         """The output and the cache, in float64."""
@@ -41,7 +42,7 @@ class Case(NamedTuple):
             keys, values = visible.repeat_interleave(heads.query // heads.kv, 0).chunk(2)
             scores = qkv[token, : heads.query, None] @ keys.mT * heads.size**-0.5
             rows.append((scores.softmax(-1) @ values).flatten())
-        return torch.stack(rows), cache
+        return torch.stack(rows), cache.nan_to_num(0)
 
 
 def random_heads(query, kv, size, pairs):
@@ -77,7 +78,7 @@ def random_case(heads, requests, chunks=(), dtype=torch.float32, seed=0):
             pages = new_pages(abs(own))
             slots = slots_of(pages, abs(own))
             if own < 0:
-                pages = slots = rng.permutation(slots).tolist()
+                pages = slots = [*rng.permutation(slots[:-1]).tolist(), slots[-1]]
             bits = 0 if own < 0 else PAGE_BITS
             rows.append((length + abs(own) - 1, length, offset, listed(pages), bits))
             seen.append(slots_of(prompt, length) + slots)
@@ -91,6 +92,9 @@ def random_case(heads, requests, chunks=(), dtype=torch.float32, seed=0):
     torch.manual_seed(seed)
     cache = torch.full((2 * heads.kv, page_count * PAGE, heads.size), torch.nan, dtype=dtype)
     stored = sorted({slot for slots in seen for slot in slots} - {slots[-1] for slots in seen})
+    begun = {slot // PAGE for slot in stored} | {s[-1] // PAGE for s in seen if s[-1] % PAGE}
+    begun -= {slots[-1] // PAGE for slots in seen if not slots[-1] % PAGE}
+    cache.unflatten(1, (-1, PAGE))[:, sorted(begun)] = 0
     cache[:, stored] = torch.randn(2 * heads.kv, len(stored), heads.size).to(dtype)
     qkv = torch.randn(len(rows), heads.query + 2 * heads.kv, heads.size).to(dtype)
     tokens = np.arange(len(rows))

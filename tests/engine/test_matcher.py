@@ -33,6 +33,15 @@ def test_words_are_found_as_a_regex_finds_them_in_the_decoded_text(seed):
             assert certain & matcher.met_at_end[state] == certain
 
 
+def test_any_character_after_a_word_is_told_apart_by_a_few_states():
+    matcher = Matcher([[Pattern("a", whole_word=True)]])
+    for code in range(0x80, 0x110000, 5):
+        text = "a" + chr(code)
+        state = matcher.feed(0, text.encode(errors="surrogatepass"))
+        assert matcher.met[state] == has_word(text, "a"), hex(code)
+    assert len(matcher.states) < 500
+
+
 @pytest.mark.parametrize(
     ("text", "start"),
     [("def\ndef", 4), ("def def", None), ("\ndefault\n def\ndef", 14), ("x def\ndef", None)],

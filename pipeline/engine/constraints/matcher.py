@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.engine.constraints.patterns import Pattern, is_word_character
+from pipeline.engine.constraints.patterns import Pattern, equivalent_start, is_word_character
 from pipeline.tokenizer.vocabulary import Vocabulary
 
 _LINE_START, _WORD, _OTHER = range(3)
@@ -22,7 +22,7 @@ _UNKNOWN = -1
 
 
 class State(NamedTuple):
-    pending: bytes  # The start of a character.
+    pending: bytes  # The start of a character, or one that is equivalent.
     last: int  # The kind of the last character.
     # A pattern's index, and how many of its bytes end the text. With all of them there, it is a
     # word that waits for the next character to show whether it is whole.
@@ -132,7 +132,7 @@ class Matcher:
         met = self._met(counts)
         if met == self.all_groups:  # Nothing that follows can matter.
             return State(b"", _OTHER, frozenset(), counts)
-        pending = undecoded[used:] if self._reads_characters else b""
+        pending = equivalent_start(undecoded[used:]) if self._reads_characters else b""
         if byte == ord("\n"):
             last = self._line_start
         elif self._reads_characters and not pending and is_word_character(chars[-1]):

@@ -2,13 +2,28 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
 _WORD_CHARACTER = re.compile(r"\w")
+_EQUIVALENT_STARTS: dict[object, bytes] = {}
 
 
 def is_word_character(char: str) -> bool:
     return _WORD_CHARACTER.match(char) is not None
+
+
+@cache
+def equivalent_start(start: bytes) -> bytes:
+    """For the first bytes of a UTF-8 character: one start, out of all that the same further bytes
+    make a word character. Hundreds of starts of Chinese characters are then a single state."""
+    if len(start) < 2:
+        return start
+    missing = (4 if start[0] >= 0xF0 else 3) - len(start)
+    first = ord((start + b"\x80" * missing).decode(errors="surrogatepass"))
+    characters = "".join(map(chr, range(first, first + 64**missing)))
+    words = tuple(match.span() for match in re.finditer(r"\w+", characters))
+    return _EQUIVALENT_STARTS.setdefault((missing, words), start)
 
 
 @dataclass(frozen=True)

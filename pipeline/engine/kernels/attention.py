@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pipeline.engine.batch import Ints, Queries
+from pipeline.engine.batch import PAGE, Ints, Queries
 from pipeline.engine.kernels.cpu_attention import InPlaceDecode
 from pipeline.engine.kernels.interface import Heads
 
 _MAX_GATHERED = 1 << 26  # Elements of the cache that are copied at a time.
 _IN_PLACE_FROM = 1 << 19  # Below this many, a CPU copies them sooner than it lists them.
+_IN_PLACE_HEAD_SIZE = 32  # The same holds for smaller heads, however many.
 
 # From the queries of some tokens, a layer's cache and the scale, to [tokens, heads * head size].
 _Part = Callable[[Tensor, Tensor, float], Tensor]
@@ -24,6 +25,8 @@ class PlainAttention:
         self._heads = heads
         slots = queries.slots(np.arange(len(queries.tokens)), queries.positions)
         self._new_slots = torch.from_numpy(slots).to(positions.device)
+        new_pages = slots[slots % PAGE == 0] // PAGE
+        self._new_pages = torch.from_numpy(new_pages).to(positions.device)
         self._turns = None
         if heads.rotary is not None:
             self._turns = torch.view_as_complex(heads.rotary[positions, None])
@@ -33,6 +36,8 @@ class PlainAttention:
         heads = self._heads
         if self._turns is not None:
             _rotate(qkv, heads.query + heads.kv, self._turns)
+        if len(self._new_pages):  # Pages are read whole, and their last user may have left NaN.
+            cache.view(len(cache), -1, PAGE * heads.size).index_fill_(1, self._new_pages, 0)
         cache.index_copy_(1, self._new_slots, qkv[:, heads.query :].transpose(0, 1))
         if window not in self._parts:
             self._parts[window] = self._plan(cache, window)
@@ -64,7 +69,8 @@ class PlainAttention:
 
 
 def reads_in_place(cache: Tensor, elements: int) -> bool:
-    return cache.is_cpu and cache.dtype == torch.float32 and elements >= _IN_PLACE_FROM
+    is_worth_it = elements >= _IN_PLACE_FROM and cache.shape[2] >= _IN_PLACE_HEAD_SIZE
+    return cache.is_cpu and cache.dtype == torch.float32 and is_worth_it
 
 
 def _rotate(qkv: Tensor, heads: int, turns: Tensor) -> None:
@@ -84,25 +90,30 @@ def _mask(is_hidden: np.ndarray, cache: Tensor) -> Tensor:
 
 
 class _GatheredDecode:
-    """For tokens of different sequences. Each gets a copy of all that it sees."""
+    """For tokens of different sequences. Each gets a copy of the pages that it sees."""
 
     def __init__(self, queries: Queries, starts: Ints, rows: slice, cache: Tensor) -> None:
+        self._page = page = 1 << int(queries.own_page_bits[rows].min())
         first, last = starts[rows, None], queries.positions[rows, None]
-        positions = first + np.arange((last - first).max() + 1)
-        # Padding repeats the token's own slot. Another may hold NaN, which no mask hides.
-        slots = queries.slots(
-            np.arange(rows.start, rows.stop)[:, None], np.minimum(positions, last)
-        )
-        self._slots = torch.from_numpy(slots.ravel()).to(cache.device)
-        is_hidden = positions > last
+        prompt_end = queries.prompt_lengths[rows, None]
+        # In the copy, a gap fills the prompt's last page. These count positions with that gap.
+        gap = -prompt_end % page
+        first, last = first + gap * (first >= prompt_end), last + gap
+        cells = first // page * page + np.arange((last // page - first // page + 1).max() * page)
+        is_hidden = (cells < first) | (cells > last)
+        is_hidden |= (cells >= prompt_end) & (cells < prompt_end + gap)
         self._mask = _mask(is_hidden[:, None, None], cache) if is_hidden.any() else None
+        # Padding repeats the token's own page. Another may hold NaN, which no mask hides.
+        positions = np.minimum(cells[:, ::page], last)
+        positions -= gap * (positions >= prompt_end)
+        slots = queries.slots(np.arange(rows.start, rows.stop)[:, None], positions)
+        pages = np.arange(len(cache))[:, None] * (cache.shape[1] // page) + slots.ravel() // page
+        self._pages = torch.from_numpy(pages.ravel()).to(cache.device)  # Counted over all heads.
 
     def __call__(self, query: Tensor, cache: Tensor, scale: float) -> Tensor:
         count, _, size = query.shape
-        seen = cache.index_select(1, self._slots).view(
-            2, -1, count, len(self._slots) // count, size
-        )
-        keys, values = seen.transpose(1, 2).unbind()
+        seen = cache.view(-1, self._page * size).index_select(0, self._pages)
+        keys, values = seen.view(2, len(cache) // 2, count, -1, size).transpose(1, 2).unbind()
         # The heads that share a KV head are its rows of queries.
         grouped = query.view(count, keys.shape[1], -1, size)
         output = functional.scaled_dot_product_attention(

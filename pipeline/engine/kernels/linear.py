@@ -15,13 +15,14 @@ from pipeline.errors import first_line
 log = logging.getLogger(__name__)
 
 _USUAL_ROWS = 32  # A hint for the layout. Any number of rows works.
+_PACKED_FROM = 1 << 14  # For fewer weights, oneDNN takes longer to make a kernel than to run it.
 _FLOAT32_ROUNDING = 2.0**-22
 
 
 def make_linear(weight: Tensor, bias: Tensor | None) -> Function:
     """`weight` is [outputs, inputs]. A layer gives its result in the type of its input."""
     weight = weight.contiguous()
-    if not weight.is_cpu:
+    if not weight.is_cpu or weight.numel() < _PACKED_FROM:
         return DenseLinear(weight, bias)
     if weight.dtype == torch.float32 and _fits_float16(weight) and can_halve():
         return HalfLinear(weight, bias)

@@ -58,6 +58,7 @@ class Admission:
     def grow(self) -> None:
         """Give every row the pages for its next steps."""
         residents, rows = self._residents, self._residents.rows
+        residents.pool.reserved = 0
         used = np.flatnonzero(rows.used)
         if rows.pages_lacking(used, self._max_steps).sum() > residents.pool.available:
             residents.release_unused_prompts()
@@ -78,6 +79,7 @@ class Admission:
             searches = inflight.waiting_searches
             if searches * inflight.width <= room and self._make_room(inflight, lane):
                 self._start(inflight, lane, searches, prefill)
+                self.grow()
 
     def _make_room(self, inflight: InFlight, lane: int) -> bool:
         """Preempt rows of lower lanes until a small request fits, unless it never would."""
@@ -106,7 +108,9 @@ class Admission:
         self._headroom = int(rows.pages_lacking(used, self._headroom_tokens).sum())
         for share in (max(max_batch // 2, 1), max_batch):
             if not self._admit_shares(list(self._waiting), share, max_batch, prefill):
-                return
+                break
+        if self._residents.pool.reserved:
+            self.grow()
 
     def _admit_shares(
         self, waiting: Sequence[InFlight], share: int, max_batch: int, prefill: Prefill
@@ -144,15 +148,16 @@ class Admission:
             spare = residents.pool.available - self._pages_to_find(inflight, lane)
             if spare < 0:
                 break
+            needed = pages_to_start(inflight, self._max_steps)
             with_headroom = pages_to_start(inflight, self._headroom_tokens)
             if inflight.preempted:
-                count, rows = 1, residents.resume(inflight, inflight.preempted.popleft())
+                count = 1
+                residents.resume(inflight, inflight.preempted.popleft())
             else:
                 count = min(searches - started, 1 + spare // max(with_headroom, 1))
-                rows = residents.start(inflight, count)
-            before = residents.pool.available
-            residents.grow(rows, self._max_steps)
-            self._headroom += count * with_headroom - (before - residents.pool.available)
+                residents.start(inflight, count)
+            residents.pool.reserved += count * needed
+            self._headroom += count * (with_headroom - needed)
             started += count
         if needs_prompt:
             prefill.begin(inflight)

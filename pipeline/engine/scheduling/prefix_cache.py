@@ -37,10 +37,11 @@ class PagePool:
         self._root = _Node(None, np.empty((0, PAGE), np.int64), np.empty(0, np.int32))
         self._idle: dict[_Node, None] = {}  # The least recently used first, and children first.
         self._idle_pages = 0
+        self.reserved = 0  # For rows that have just started. They take their pages together.
 
     @property
     def available(self) -> int:
-        return self._free.count + self._idle_pages
+        return self._free.count + self._idle_pages - self.reserved
 
     def take(self, count: int) -> Pages:
         self._evict(count - self._free.count)

@@ -50,21 +50,21 @@ class Residents:
                 inflight.lease = None
         self._without_rows.clear()
 
-    def start(self, inflight: InFlight, count: int) -> Ints:
+    def start(self, inflight: InFlight, count: int) -> None:
         """Rows for new searches. They have no pages of their own yet."""
         request, first = inflight.request, inflight.started
         inflight.started += count
         if inflight.width > 1:
-            return self.resume(inflight, BeamSearch(request))
+            self.resume(inflight, BeamSearch(request))
+            return
         rows = self._add_rows(inflight, range(first, first + count))
         self.states.start(rows)
         if request.options.logprobs is not None:
             self.rows.on_host[rows] = True
             for index, row in enumerate(rows.tolist(), first):
                 self._on_host[row] = SampleSearch(request.options, index, request.start)
-        return rows
 
-    def resume(self, inflight: InFlight, search: Search) -> Ints:
+    def resume(self, inflight: InFlight, search: Search) -> None:
         """Rows for a search that may have tokens, whose keys and values are then computed again."""
         if isinstance(search, SampleSearch):
             rows = self._add_rows(inflight, range(search.sample_index, search.sample_index + 1))
@@ -76,7 +76,6 @@ class Residents:
                 self.rows.set_tokens(row, hypothesis.tokens)
             self.set_beams(inflight.beams, search)
             self.rows.cached[rows[len(search.live) :]] = self.rows.length[rows[0]]
-        return rows
 
     def _add_rows(self, inflight: InFlight, indices: range) -> Ints:
         assert inflight.lease

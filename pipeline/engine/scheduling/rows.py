@@ -49,12 +49,13 @@ class Rows:
         listed = [self._free.pop() for _ in indices]
         self.requests.update(dict.fromkeys(listed, inflight))
         inflight.rows.update(listed)
-        rows = np.array(listed)
+        # A plain index is several times faster, and many requests have one sequence.
+        rows, index = (listed[0], indices[0]) if len(listed) == 1 else (np.array(listed), indices)
 
         self.used[rows] = True
         self.arrival[rows] = inflight.arrival
         self.lane[rows] = inflight.lane
-        self.index[rows] = indices
+        self.index[rows] = index
         self.prompt_length[rows] = len(inflight.prefix)
         self.prompt_pages[rows] = len(prompt_pages)
         self.budget[rows] = options.max_tokens
@@ -70,9 +71,9 @@ class Rows:
         self.tokens[rows, 0] = request.prompt[-1]
         self.pages = _widened(self.pages, len(prompt_pages))
         self.pages[rows, : len(prompt_pages)] = prompt_pages
-        return rows
+        return np.array(listed)
 
-    def _set_sampling(self, rows: Ints, inflight: InFlight) -> None:
+    def _set_sampling(self, rows: Ints | int, inflight: InFlight) -> None:
         request, options, sampling = inflight.request, inflight.request.options, self.sampling
         temperature, top_k = options.temperature, options.top_k
         if temperature < _COLDEST:
@@ -122,8 +123,9 @@ class Rows:
     def hypothesis(self, row: int, place: Place) -> Hypothesis:
         """Of a sample that is not on the host, and whose text has led to `place`."""
         start = self.requests[row].request.start
+        pieces = start.rules.vocabulary.pieces
         tokens = tuple(self.tokens[row, 1 : self.length[row] + 1].tolist())
-        text = b"".join(map(start.rules.vocabulary.pieces.__getitem__, tokens))
+        text = b"".join([pieces[token] for token in tokens])
         return Hypothesis(
             start.rules,
             place,

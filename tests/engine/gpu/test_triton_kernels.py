@@ -20,7 +20,7 @@ DTYPES = [torch.float32, torch.float16, pytest.param(torch.bfloat16, marks=NO_BF
 def assert_close(found, expected, roundings=8):
     bound = max(roundings * torch.finfo(found.dtype).eps, 2e-5)
     found, expected = found.cpu().double(), expected.cpu().double()
-    torch.testing.assert_close(found, expected, atol=bound, rtol=bound, equal_nan=True)
+    torch.testing.assert_close(found, expected, atol=bound, rtol=bound)
 
 
 def check_attention(case, window=None):
