@@ -141,7 +141,7 @@ def main() -> int:
     flags = parser.parse_args()
     print(describe_machine("torch", "ray"))
     with tempfile.TemporaryDirectory() as folder:
-        save_model(Path(folder), flags.tokenizer, "cpu", **_SHAPE)
+        save_model(Path(folder), flags.tokenizer, "cpu", "float32", **_SHAPE)
         # The batch, the cache and the queue are small enough to be full at times.
         engine = EngineSettings(model=folder, device="cpu", max_batch=24, cache_gb=0.008)
         cases = make_cases(engine, 120)

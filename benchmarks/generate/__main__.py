@@ -145,6 +145,9 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="+", help="the peers', in sequences")
     parser.add_argument("--max-batch", type=int, help="ours, in sequences")
     parser.add_argument("--layers", type=int, help="fewer, for a trial")
+    parser.add_argument(
+        "--stored", choices=["float32", "float16"], help="the checkpoint's type, whatever is run"
+    )
     parser.add_argument("--tokenizer", default="codegen")
     parser.add_argument("--baseline", default="452f252", help="the commit that `tiny` runs against")
     parser.add_argument("--llama-cpp", type=Path, help="for `llama`: its folder, with a `build`")
@@ -156,12 +159,13 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         model, depth = Path(folder, "model"), {"n_layer": flags.layers} if flags.layers else {}
-        save_model(model, flags.tokenizer, flags.device, **depth)
+        dtype = "float16" if cuda else "float32"
+        kind = (flags.tokenizer, flags.device, flags.stored or dtype)
+        save_model(model, *kind, **depth)
         if "2b" in parts:
-            save_model(model.with_name("2b"), flags.tokenizer, flags.device, **SHAPE_2B | depth)
+            save_model(model.with_name("2b"), *kind, **SHAPE_2B | depth)
         torch.cuda.empty_cache()
         tasks = spread(read_tasks(flags.tasks, model), flags.every)
-        dtype = "float16" if cuda else "float32"
         work = Work(model, tasks, flags.device, flags.threads, dtype, max_batch=flags.max_batch)
         device = torch.cuda.get_device_name() if cuda else f"{flags.threads} threads"
         print(f"{describe_machine('torch', 'transformers')}; {work.dtype} on {device}\n")

@@ -33,7 +33,7 @@ def llama_table(work: Work, source: Path) -> str:
     files = ["*.json", "*.txt", "model.safetensors"]
     model, gguf = snapshot_download(_MODEL, allow_patterns=files), work.model.with_name("f16.gguf")
     convert = [sys.executable, str(source / "convert_hf_to_gguf.py"), model, "--outtype", "f16"]
-    subprocess.run([*convert, "--outfile", str(gguf)], check=True, capture_output=True)
+    subprocess.run([*convert, "--outfile", str(gguf)], check=True)  # It needs sentencepiece.
     work = replace(work, model=Path(model))
 
     def their_fields(work: Work, task: Task) -> dict[str, object]:

@@ -58,7 +58,7 @@ class Work:
         return [tasks[first : first + step] for first in range(0, len(tasks), step)]
 
 
-def save_model(folder: Path, tokenizer: str, device: str, **changes: int) -> None:
+def save_model(folder: Path, tokenizer: str, device: str, stored: str, **changes: int) -> None:
     """CodeGen-350M's shape with random weights, which never write an EOS."""
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
@@ -67,7 +67,7 @@ def save_model(folder: Path, tokenizer: str, device: str, **changes: int) -> Non
         model = transformers.CodeGenForCausalLM(transformers.CodeGenConfig(**shape))
     with torch.no_grad():
         model.lm_head.bias[EOS:] = -100
-    (model.half() if device == "cuda" else model).save_pretrained(folder)
+    model.to(getattr(torch, stored)).save_pretrained(folder)
     end = "<|endoftext|>"
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=load_tokenizer(tokenizer).backend,

@@ -136,6 +136,17 @@ def test_activations_and_cache_in_half_precision_as_on_a_gpu_stay_close(
         assert pair.sharing_error(prompts[2]) < 0.2
 
 
+def test_a_request_that_overflowed_leaves_nothing_behind_for_the_next(hf_tokenizer):
+    model, poison = small_model("codegen"), hf_tokenizer.convert_tokens_to_ids("!")
+    with torch.no_grad():
+        model.transformer.wte.weight[poison] = torch.nan
+    pair = Pair(model, hf_tokenizer)
+    with pair.engine:
+        assert "not finite" in str(pair.submit((poison,) * 15, n=4).exception())
+        samples = pair.submit("x = 1", n=2, temperature=0, max_tokens=5).result().samples
+    assert samples[1].tokens == pair.generate("x = 1", 5)
+
+
 def test_an_activation_with_weights_runs_in_lower_precision(hf_tokenizer):
     pair = Pair(small_model("gpt2", activation_function="prelu"), hf_tokenizer, dtype="float16")
     with pair.engine:

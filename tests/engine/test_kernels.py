@@ -17,7 +17,10 @@ def test_attention_equals_one_token_at_a_time(monkeypatch, in_place, window, cou
     monkeypatch.setattr(attention, "_MAX_GATHERED", 100_000)
     rng = np.random.default_rng(count)
     requests = [
-        (rng.choice([0, 40, 150, 160, 333]), rng.choice([1, 5, -7 if count > 5 else 17, 200], rng.choice([1, 2, 9])))
+        (
+            rng.choice([0, 40, 150, 160, 333]),
+            rng.choice([1, 5, -7 if count > 5 else 17, 200], rng.choice([1, 2, 9])),
+        )
         for _ in range(count)
     ]
     heads = random_heads(4, kv_heads, 8, count % 4)
@@ -25,6 +28,15 @@ def test_attention_equals_one_token_at_a_time(monkeypatch, in_place, window, cou
     found = case.run(PlainKernels(), window)
     expected = [each.float() for each in case.expected(window)]
     torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("window", [None, 20])
+@pytest.mark.parametrize("request_", [(0, [16]), (40, [3]), (32, [40]), (45, [-9])])
+@pytest.mark.parametrize("seed", range(3))
+def test_attention_of_one_sequence_alone(request_, window, seed):
+    case = random_case(random_heads(6, 2, 8, 4), [request_], seed=seed)
+    expected = [each.float() for each in case.expected(window)]
+    torch.testing.assert_close(case.run(PlainKernels(), window), expected)
 
 
 def test_one_sequences_overflow_does_not_reach_the_others():

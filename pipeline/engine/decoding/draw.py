@@ -65,8 +65,9 @@ class DrawSettings(NamedTuple):
 
 
 def padded(logits: Tensor) -> Tensor:
-    """A copy that is a whole number of spans wide, as `draw` and `best_tokens` need."""
-    return functional.pad(logits, (0, -logits.shape[1] % _MAX_SPAN), value=-math.inf)
+    """A whole number of spans wide, as `draw` and `best_tokens` need."""
+    missing = -logits.shape[1] % _MAX_SPAN
+    return functional.pad(logits, (0, missing), value=-math.inf) if missing else logits
 
 
 def sum_dtype(tensor: Tensor) -> torch.dtype:

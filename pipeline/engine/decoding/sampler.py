@@ -77,9 +77,7 @@ class SamplerState:
 
 def block(logits: Tensor, entries: Tensor) -> Tensor:
     """A padded copy of `logits`, with -inf for the tokens that are blocked."""
-    allowed = padded(logits)
-    allowed[:, : logits.shape[1]].masked_fill_(entries < 0, -math.inf)
-    return allowed
+    return padded(torch.where(entries < 0, -math.inf, logits))
 
 
 def favourite_ends_early(logits: Tensor, entries: Tensor) -> Tensor:

@@ -26,7 +26,9 @@ class PlainAttention:
         slots = queries.slots(np.arange(len(queries.tokens)), queries.positions)
         self._new_slots = torch.from_numpy(slots).to(positions.device)
         new_pages = slots[slots % PAGE == 0] // PAGE
-        self._new_pages = torch.from_numpy(new_pages).to(positions.device)
+        self._new_pages = (
+            torch.from_numpy(new_pages).to(positions.device) if len(new_pages) else None
+        )
         self._turns = None
         if heads.rotary is not None:
             self._turns = torch.view_as_complex(heads.rotary[positions, None])
@@ -36,7 +38,8 @@ class PlainAttention:
         heads = self._heads
         if self._turns is not None:
             _rotate(qkv, heads.query + heads.kv, self._turns)
-        if len(self._new_pages):  # Pages are read whole, and their last user may have left NaN.
+        if self._new_pages is not None:
+            # Pages are read whole, and their last user may have left NaN.
             cache.view(len(cache), -1, PAGE * heads.size).index_fill_(1, self._new_pages, 0)
         cache.index_copy_(1, self._new_slots, qkv[:, heads.query :].transpose(0, 1))
         if window not in self._parts:
@@ -58,6 +61,8 @@ class PlainAttention:
             if reads_in_place(cache, count * row_elements):
                 in_place = InPlaceDecode(queries, starts[:count], self._heads, cache.shape[1])
                 parts.append((slice(count), in_place))
+            elif count == 1 and cache.is_cpu and cache.dtype == torch.float32:
+                parts.append((slice(1), _LoneDecode(queries, starts, slice(0, 1), cache)))
             else:
                 step = max(_MAX_GATHERED // row_elements, 1)
                 for first in range(0, count, step):
@@ -112,14 +117,36 @@ class _GatheredDecode:
 
     def __call__(self, query: Tensor, cache: Tensor, scale: float) -> Tensor:
         count, _, size = query.shape
-        seen = cache.view(-1, self._page * size).index_select(0, self._pages)
-        keys, values = seen.view(2, len(cache) // 2, count, -1, size).transpose(1, 2).unbind()
+        seen = self._gather(cache).view(2, len(cache) // 2, count, -1, size)
+        keys, values = seen.transpose(1, 2).unbind()
         # The heads that share a KV head are its rows of queries.
         grouped = query.view(count, keys.shape[1], -1, size)
         output = functional.scaled_dot_product_attention(
             grouped, keys, values, self._mask, scale=scale
         )
         return output.reshape(count, -1)
+
+    def _gather(self, cache: Tensor) -> Tensor:
+        return cache.view(-1, self._page * cache.shape[2]).index_select(0, self._pages)
+
+
+class _LoneDecode(_GatheredDecode):
+    """For one sequence on a CPU, where the number of operations counts for more than their size."""
+
+    def __init__(self, queries: Queries, starts: Ints, rows: slice, cache: Tensor) -> None:
+        super().__init__(queries, starts, rows, cache)
+        self._bias = cache.new_zeros(1) if self._mask is None else self._mask[0]
+        pages = self._pages[: len(self._pages) // len(cache)].numpy()
+        self._slots = None
+        if (np.diff(pages) == 1).all():
+            self._slots = slice(int(pages[0]) * self._page, int(pages[-1] + 1) * self._page)
+
+    def __call__(self, query: Tensor, cache: Tensor, scale: float) -> Tensor:
+        heads, _, size = cache.shape
+        seen = cache[:, self._slots] if self._slots else self._gather(cache).view(heads, -1, size)
+        keys, values = seen.chunk(2)
+        scores = torch.baddbmm(self._bias, query.view(heads // 2, -1, size), keys.mT, alpha=scale)
+        return torch.bmm(scores.softmax(-1), values).view(1, -1)
 
 
 class _PromptChunk:

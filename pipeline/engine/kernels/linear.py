@@ -57,7 +57,8 @@ class HalfLinear:
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self._packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
-        self._multiply = torch.ops.quantized.linear_dynamic_fp16.default
+        # The operator's Python wrapper would cost a twentieth of a small model's step.
+        self._multiply = torch.ops.quantized.linear_dynamic_fp16.default._op
 
     def __call__(self, x: Tensor) -> Tensor:
         product: Tensor = self._multiply(x, self._packed)

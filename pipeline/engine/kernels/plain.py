@@ -1,5 +1,7 @@
 """The kernels that need nothing but torch. They serve a CPU, and are the reference for a GPU's."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -10,6 +12,9 @@ from pipeline.engine.kernels.interface import Attention, Function, Heads, Norm, 
 
 
 class PlainKernels:
+    def __init__(self) -> None:
+        self._rms_constants: dict[Tensor, tuple[Tensor, Tensor]] = {}  # By the norm's weight.
+
     def prepare(
         self, queries: Queries, positions: Tensor, heads: Heads, upload: Upload, steps: int
     ) -> Attention:
@@ -20,9 +25,16 @@ class PlainKernels:
         for addition in additions:
             x += addition
         weight, bias, epsilon = norm
-        if bias is None:
+        if bias is not None:
+            return torch.layer_norm(x, weight.shape, weight, bias, epsilon)
+        if not x.is_cpu or x.dtype != torch.float32:
             return functional.rms_norm(x, weight.shape, weight, epsilon)
-        return torch.layer_norm(x, weight.shape, weight, bias, epsilon)
+        # The same in four operations. On a CPU, torch's own takes twice as many.
+        if (constants := self._rms_constants.get(weight)) is None:
+            root = math.sqrt(len(weight))
+            constants = weight * root, weight.new_full((1,), root * math.sqrt(epsilon))
+            self._rms_constants[weight] = constants
+        return (x * constants[0]).div_(torch.linalg.vector_norm(x, 2, 1, True).hypot_(constants[1]))
 
     def multiply(self, x: Tensor, linear: Function) -> Tensor:
         return linear(x)
