@@ -42,7 +42,7 @@ _CPU_PARTS = (
     "host",
     "tiny",
 )
-_GPU_PARTS = ("n20", "single", "beam", "2b", "n200", "step")
+GPU_PARTS = ("n20", "single", "beam", "2b", "n200", "step")
 
 
 class Peer(NamedTuple):
@@ -138,7 +138,7 @@ def single_line(work: Work) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", type=Path, help="HumanEval.jsonl, plain or compressed")
-    parser.add_argument("--only", nargs="+", choices=sorted({*_CPU_PARTS, *_GPU_PARTS, "llama"}))
+    parser.add_argument("--only", nargs="+", choices=sorted({*_CPU_PARTS, *GPU_PARTS, "llama"}))
     parser.add_argument("--every", type=int, default=1, help="take one task in this many")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -153,17 +153,18 @@ def main() -> None:
     parser.add_argument("--llama-cpp", type=Path, help="for `llama`: its folder, with a `build`")
     flags = parser.parse_args()
     cuda = flags.device == "cuda"
-    parts = flags.only or (_GPU_PARTS if cuda else _CPU_PARTS)
+    parts = flags.only or (GPU_PARTS if cuda else _CPU_PARTS)
     if "llama" in parts and not flags.llama_cpp:
         parser.error("`llama` needs --llama-cpp")
 
     with tempfile.TemporaryDirectory() as folder:
         model, depth = Path(folder, "model"), {"n_layer": flags.layers} if flags.layers else {}
         dtype = "float16" if cuda else "float32"
-        kind = (flags.tokenizer, flags.device, flags.stored or dtype)
-        save_model(model, *kind, **depth)
+        stored = flags.stored or dtype
+        save_model(model, flags.tokenizer, flags.device, stored, **depth)
         if "2b" in parts:
-            save_model(model.with_name("2b"), *kind, **SHAPE_2B | depth)
+            shape = SHAPE_2B | depth
+            save_model(model.with_name("2b"), flags.tokenizer, flags.device, stored, **shape)
         torch.cuda.empty_cache()
         tasks = spread(read_tasks(flags.tasks, model), flags.every)
         work = Work(model, tasks, flags.device, flags.threads, dtype, max_batch=flags.max_batch)

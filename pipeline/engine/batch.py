@@ -65,6 +65,20 @@ class Queries(NamedTuple):
         page = index >> bits
         return np.asarray(((self.pages[offset + page] - page) << bits) + index)
 
+    def followed_by(self, draft: tuple[int, ...]) -> "Queries":
+        """For a single token: it, and these after it in its sequence."""
+        count = 1 + len(draft)
+        return Queries(
+            tokens=np.append(self.tokens, draft),
+            positions=self.positions + np.arange(count),
+            prompt_lengths=self.prompt_lengths.repeat(count),
+            prompt_offsets=self.prompt_offsets.repeat(count),
+            own_offsets=self.own_offsets.repeat(count),
+            own_page_bits=self.own_page_bits.repeat(count),
+            pages=self.pages,
+            outputs=np.arange(count),
+        )
+
     def joined(self, other: "Queries") -> "Queries":
         moved = other._replace(
             prompt_offsets=other.prompt_offsets + len(self.pages),
@@ -95,6 +109,7 @@ class Decode(NamedTuple):
     on_host: NDArray[np.bool_]  # These only want their logits.
     is_forcing: bool  # Whether any of them has forced words.
     steps: int
+    draft: tuple[int, ...] = ()  # For a lone sequence: a guess at its next tokens.
 
 
 class Batch(NamedTuple):

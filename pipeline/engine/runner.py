@@ -54,7 +54,7 @@ class Runner(Protocol):
 
 
 class EagerRunner:
-    """One step for each batch. Its prompts and its sequences share one forward pass, as reading
+    """One forward pass for each batch. Its prompts and its sequences share it, as reading
     the weights is much of a CPU's step."""
 
     def __init__(self, model: Model, states: int) -> None:
@@ -73,6 +73,9 @@ class EagerRunner:
             logits = self._model.forward(self._model.prepare(prefill, self._upload, 1))
             return Output(None, None, logits if len(logits) else None)
 
+        if decode.draft:
+            return Output(self._follow_draft(decode), None, None)
+
         queries = decode.queries if prefill is None else decode.queries.joined(prefill)
         logits = self._model.forward(self._model.prepare(queries, self._upload, 1))
         count = len(decode.states)
@@ -84,3 +87,14 @@ class EagerRunner:
             sampled = state.download(count)
         host = HostLogits.of(decode, logits, self._tables)
         return Output(sampled, host, logits[count:] if len(logits) > count else None)
+
+    def _follow_draft(self, decode: Decode) -> Sampled:
+        queries = decode.queries.followed_by(decode.draft)
+        logits = self._model.forward(self._model.prepare(queries, self._upload, 1))
+        state = SamplerState.upload(decode, len(logits), self._upload)
+        plan = DrawPlan.of(decode.sampling)
+        for row, guess in zip(logits.split(1), (*decode.draft, None), strict=True):
+            moved = sample(row, state, self._tables, plan, decode.is_forcing)
+            if not moved or int(state.candidates) != guess:
+                break
+        return state.download(1)

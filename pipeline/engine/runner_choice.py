@@ -28,6 +28,7 @@ PREFILL_TOKENS = {"cpu": 512, "cuda": 8192}
 _CACHE_SHARE_OF_FREE_MEMORY = {"cpu": 0.4, "cuda": 0.6}
 # More steps spread the host's work over more tokens, and leave a finished row idle for longer.
 GRAPH_STEPS = 8
+_DRAFT_TOKENS = 5
 _GRAPHS: dict[str, Callable[[], Graphs]] = {"cuda": CudaGraphs}  # The devices with a fast path.
 
 
@@ -46,6 +47,8 @@ def choose_runner(
     limits = Limits(max_batch, PREFILL_TOKENS[settings.device], pages)
     try:
         if not is_fast:
+            if settings.device == "cpu":
+                limits = limits._replace(max_steps=1 + _DRAFT_TOKENS, uses_drafts=True)
             return _plain_runner(weights, limits), limits
         limits = limits._replace(max_steps=GRAPH_STEPS)
         runner = _fast_runner(weights, limits, settings)

@@ -140,11 +140,18 @@ class Stepped:
 
 class Bench(Stepped):
     def __init__(
-        self, tokenizer, logits_after=noise, max_batch=64, slots=100_000, context=600, steps=None
+        self,
+        tokenizer,
+        logits_after=noise,
+        max_batch=64,
+        slots=100_000,
+        context=600,
+        steps=None,
+        drafts=0,
     ):
         """With `steps`, it has a GPU's runner, which takes up to that many steps in a batch."""
         self.vocabulary = Vocabulary(tokenizer, ROWS, [EOS])
-        limits = Limits(max_batch, 64, pages_for(slots), steps or 1)
+        limits = Limits(max_batch, 64, pages_for(slots), steps or 1 + drafts, drafts > 0)
         self.model = FakeModel(logits_after, limits.pages + bool(steps))
         if steps:
             runner = GraphRunner(self.model, limits, ReplayedGraphs())

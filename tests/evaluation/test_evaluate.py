@@ -67,6 +67,7 @@ def test_pass_at_k_from_a_model_resumes_and_ignores_the_batch_size(evaluate, tas
     assert evaluate(model, tasks, "--limit", 2)["pass@1"] == 0.5
     summary = evaluate(model, tasks)
     assert (summary["pass@1"], summary["resumed"], summary["appended"]) == (0.75, 2, 0)
+    assert summary["generation"]["engine"]["batch_invariant"]
     used = summary["generation"]["settings"]
     assert (used["temperature"], used["token_healing"], len(used["stop"])) == (0, True, 5)
     samples = (evaluate.output / "samples.jsonl").read_bytes()

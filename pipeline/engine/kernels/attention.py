@@ -58,11 +58,13 @@ class PlainAttention:
         if count := queries.own_count:
             longest = int((queries.positions - starts)[:count].max()) + 1
             row_elements = longest * len(cache) * self._heads.size
-            if reads_in_place(cache, count * row_elements):
+            is_lone = not (np.ptp(queries.own_offsets[:count]) or np.ptp(starts[:count]))
+            if is_lone and cache.is_cpu and cache.dtype == torch.float32:
+                lone = _LoneDecode(queries, starts, slice(0, count), cache, self._heads)
+                parts.append((slice(count), lone))
+            elif reads_in_place(cache, count * row_elements):
                 in_place = InPlaceDecode(queries, starts[:count], self._heads, cache.shape[1])
                 parts.append((slice(count), in_place))
-            elif count == 1 and cache.is_cpu and cache.dtype == torch.float32:
-                parts.append((slice(1), _LoneDecode(queries, starts, slice(0, 1), cache)))
             else:
                 step = max(_MAX_GATHERED // row_elements, 1)
                 for first in range(0, count, step):
@@ -131,22 +133,28 @@ class _GatheredDecode:
 
 
 class _LoneDecode(_GatheredDecode):
-    """For one sequence on a CPU, where the number of operations counts for more than their size."""
+    """For tokens of one sequence on a CPU, where few operations count for more than small ones."""
 
-    def __init__(self, queries: Queries, starts: Ints, rows: slice, cache: Tensor) -> None:
+    def __init__(
+        self, queries: Queries, starts: Ints, rows: slice, cache: Tensor, heads: Heads
+    ) -> None:
         super().__init__(queries, starts, rows, cache)
-        self._bias = cache.new_zeros(1) if self._mask is None else self._mask[0]
-        pages = self._pages[: len(self._pages) // len(cache)].numpy()
-        self._slots = None
-        if (np.diff(pages) == 1).all():
-            self._slots = slice(int(pages[0]) * self._page, int(pages[-1] + 1) * self._page)
+        self._bias = cache.new_zeros(1)
+        if self._mask is not None:
+            self._bias = self._mask[:, 0, 0].repeat(heads.query // heads.kv, 1)
+        pages = self._pages.view(len(cache), rows.stop, -1)[:, -1]  # The last token sees them all.
+        self._pages, self._slots = pages.flatten(), None
+        if (pages[0].diff() == 1).all():
+            self._slots = slice(int(pages[0, 0]) * self._page, int(pages[0, -1] + 1) * self._page)
 
     def __call__(self, query: Tensor, cache: Tensor, scale: float) -> Tensor:
         heads, _, size = cache.shape
         seen = cache[:, self._slots] if self._slots else self._gather(cache).view(heads, -1, size)
         keys, values = seen.chunk(2)
-        scores = torch.baddbmm(self._bias, query.view(heads // 2, -1, size), keys.mT, alpha=scale)
-        return torch.bmm(scores.softmax(-1), values).view(1, -1)
+        grouped = query.transpose(0, 1).reshape(heads // 2, -1, size)
+        weights = torch.baddbmm(self._bias, grouped, keys.mT, alpha=scale).softmax(-1)
+        output = torch.bmm(weights, values)
+        return output.view(-1, len(query), size).transpose(0, 1).flatten(1)
 
 
 class _PromptChunk:

@@ -10,6 +10,7 @@ from pipeline.engine.constraints.tables import NO_STATE, Tables
 from pipeline.engine.request import MAX_BEAMS, Load
 from pipeline.engine.scheduling.admission import Admission
 from pipeline.engine.scheduling.batching import Schedule, decode_batch, prefill_queries
+from pipeline.engine.scheduling.drafts import draft
 from pipeline.engine.scheduling.inflight import InFlight, settle
 from pipeline.engine.scheduling.lanes import TOP_LANE, Sizes, by_priority, lane_width
 from pipeline.engine.scheduling.prefill import Prefill
@@ -26,6 +27,7 @@ class Limits(NamedTuple):
     prefill_tokens: int  # Prompt tokens in a step.
     pages: int
     max_steps: int = 1  # Decode steps in a batch, between which the host does nothing.
+    uses_drafts: bool = False  # The runner takes more than one step only along a draft.
 
     @property
     def rows(self) -> int:
@@ -116,9 +118,12 @@ class Scheduler:
             residents.states.wait()
             return None
         steps = 1 if prefill.is_behind else limits.max_steps
+        decode = decode_batch(residents.rows, chosen, steps) if len(chosen) else None
+        if decode and limits.uses_drafts and len(chosen) == 1 and not chunks:
+            decode = decode._replace(draft=draft(residents.rows, chosen[0], decode.steps - 1))
         batch = Batch(
             prefill=prefill_queries(residents.rows, chunks) if chunks else None,
-            decode=decode_batch(residents.rows, chosen, steps) if len(chosen) else None,
+            decode=decode,
             table_updates=residents.tables.take_updates(),
         )
         return Schedule(batch, chosen, [c for c in prefill.prompt_chunks if c[1].wants_logits])
