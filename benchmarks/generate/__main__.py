@@ -66,7 +66,9 @@ def comparisons(
         yield "n = 1", work, [handler, batched("transformers", peers.padded, 16, 32)]
     elif part == "n10":
         ten = replace(thinned(work, 16), n=10)
-        yield "n = 10", ten, [batched("transformers", peers.padded, 10, 20)]
+        half = replace(ten, model=work.model.with_name("half"))  # It still runs in float32.
+        ourselves = Peer("Ourselves, from a float16 checkpoint", {"": ours.bare}, half)
+        yield "n = 10", ten, [batched("transformers", peers.padded, 10, 20), ourselves]
     elif part == "n20":
         twenty = replace(work, n=20)
         invariant = Peer(
@@ -145,9 +147,6 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="+", help="the peers', in sequences")
     parser.add_argument("--max-batch", type=int, help="ours, in sequences")
     parser.add_argument("--layers", type=int, help="fewer, for a trial")
-    parser.add_argument(
-        "--stored", choices=["float32", "float16"], help="the checkpoint's type, whatever is run"
-    )
     parser.add_argument("--tokenizer", default="codegen")
     parser.add_argument("--baseline", default="452f252", help="the commit that `tiny` runs against")
     parser.add_argument("--llama-cpp", type=Path, help="for `llama`: its folder, with a `build`")
@@ -160,11 +159,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         model, depth = Path(folder, "model"), {"n_layer": flags.layers} if flags.layers else {}
         dtype = "float16" if cuda else "float32"
-        stored = flags.stored or dtype
-        save_model(model, flags.tokenizer, flags.device, stored, **depth)
+        save_model(model, flags.tokenizer, flags.device, dtype, **depth)
+        if "n10" in parts:
+            save_model(model.with_name("half"), flags.tokenizer, flags.device, "float16", **depth)
         if "2b" in parts:
             shape = SHAPE_2B | depth
-            save_model(model.with_name("2b"), flags.tokenizer, flags.device, stored, **shape)
+            save_model(model.with_name("2b"), flags.tokenizer, flags.device, dtype, **shape)
         torch.cuda.empty_cache()
         tasks = spread(read_tasks(flags.tasks, model), flags.every)
         work = Work(model, tasks, flags.device, flags.threads, dtype, max_batch=flags.max_batch)

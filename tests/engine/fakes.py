@@ -44,6 +44,10 @@ class FakeModel:
         self.cache = np.full(pages * PAGE, -1)
         self.steps = []
 
+    def first_context(self):
+        """The tokens that the first generated one followed."""
+        return self.cache[self.steps[0].sequences[0]].tolist()
+
     def prepare(self, queries, upload, steps):
         self._queries = queries  # Like a kernel's tables, these are read when a graph is replayed.
         tokens, positions = upload("tokens", queries.tokens), upload("positions", queries.positions)

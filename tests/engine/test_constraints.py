@@ -122,7 +122,7 @@ def test_healing_redoes_the_last_token_and_keeps_the_prompts_bytes(tokenizer, pr
     bench = Bench(tokenizer, wanting(tokenizer, "if x: pass", whole))
     result = bench.run(prompt, temperature=0, token_healing=True)
     ids = tokenizer.encode(prompt).ids
-    assert bench.model.cache[bench.model.steps[0].sequences[0]].tolist() == ids[:-1]
+    assert bench.model.first_context() == ids[:-1]
     assert result.healed == bench.vocabulary.pieces[ids[-1]]
     assert prompt + result.samples[0].text == whole
     assert not bench.run(prompt, temperature=0).healed

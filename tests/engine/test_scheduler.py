@@ -177,10 +177,7 @@ def test_a_prompt_with_no_room_is_refused_with_the_numbers_or_cut_on_request(tok
         bench.add(prompt * 100_000, max_tokens=9)
     bench.model.steps.clear()
     assert bench.run(prompt * 100_000, max_tokens=9, truncate_prompt=True).truncated
-    assert (
-        bench.model.cache[bench.model.steps[0].sequences[0]].tolist()
-        == tokenizer.encode(prompt).ids[-41:]
-    )
+    assert bench.model.first_context() == tokenizer.encode(prompt).ids[-41:]
 
 
 def test_a_prompt_of_end_tokens_fits_though_they_are_longer_than_any_other():

@@ -41,7 +41,7 @@ def test_every_space_survives_sentencepiece_and_bos_comes_once(sentencepiece, he
     prompt, completion = "def f(x):\n", "    return ' '.join(x) , 1  # é"
     bench = Bench(sentencepiece, wanting(sentencepiece, f"<s> {prompt}{completion}"))
     [sample] = bench.run(prompt, temperature=0, token_healing=healing).samples
-    fed = list(bench.model.steps[0][0].tokens)
+    fed = list(bench.model.first_context())
     assert sample.text == completion
     assert sentencepiece.decode(fed + list(sample.tokens)) == prompt + completion
     assert (fed[0], fed.count(1)) == (1, 1)
@@ -50,7 +50,7 @@ def test_every_space_survives_sentencepiece_and_bos_comes_once(sentencepiece, he
 def test_a_truncated_prompt_keeps_its_bos(sentencepiece):
     bench = Bench(sentencepiece, context=6)
     bench.run("abcdefg", max_tokens=2, truncate_prompt=True)
-    fed = [sentencepiece.id_to_token(token) for token in bench.model.steps[0][0].tokens]
+    fed = [sentencepiece.id_to_token(token) for token in bench.model.first_context()]
     assert fed == ["<s>", "e", "f", "g"]
 
 
