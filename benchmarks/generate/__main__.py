@@ -132,11 +132,6 @@ def compare(title: str, work: Work, rivals: list[Peer]) -> Iterator[str]:
         )
 
 
-def single_line(work: Work) -> str:
-    few = replace(work, tasks=spread(work.tasks, 8))
-    return f"One request at a time: {few.useful_tokens / ours.bare(few, False):.1f} tokens/s."
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", type=Path, help="HumanEval.jsonl, plain or compressed")
@@ -177,7 +172,7 @@ def main() -> None:
                 for line in compare(*comparison):
                     print(line, flush=True)
         tables: dict[str, Callable[[Work], str]] = {
-            "single": single_line,
+            "single": ours.single_line,
             "step": step_table,
             "latency": ours.first_token_table,
             "host": host_table,

@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from benchmarks.generate.work import BANNED, Task, Work, spread
@@ -41,6 +42,11 @@ def bare(work: Work, at_once: bool = True) -> float:
         started = time.perf_counter()
         assert generate(work.tasks) == work.useful_tokens
         return time.perf_counter() - started
+
+
+def single_line(work: Work) -> str:
+    few = replace(work, tasks=spread(work.tasks, 8))
+    return f"One request at a time: {few.useful_tokens / bare(few, False):.1f} tokens/s."
 
 
 def served(work: Work) -> float:
