@@ -24,7 +24,8 @@ from pipeline.errors import EngineStoppedError, RequestError
 log = logging.getLogger(__name__)
 
 _OMP_PAUSE_SOFT = 1
-_HELPER_THREADS = 4  # Several, so that a slow request holds up no quick one.
+# More than one, so that a slow request holds up no quick one. But each one's heap keeps its peak.
+_HELPER_THREADS = 2
 
 
 class _Arrival(NamedTuple):

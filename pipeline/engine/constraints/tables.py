@@ -17,7 +17,7 @@ from pipeline.engine.constraints.transitions import Entries, Transitions
 NO_STATE = 0
 
 _NO_TAIL = 1 << 40  # Longer than any budget.
-_IDLE_AUTOMATA = 64  # Each keeps its rules, of some megabytes, in memory.
+_IDLE_AUTOMATA = 16  # Each keeps its rules, of some megabytes, in memory.
 
 # Outcomes have one meaning for given rules and forced words met, so each such pair has its links.
 _Automaton = tuple[Transitions, int]
