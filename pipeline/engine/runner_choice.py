@@ -47,9 +47,9 @@ def choose_runner(
     limits = Limits(max_batch, PREFILL_TOKENS[settings.device], pages)
     try:
         if not is_fast:
-            if settings.device == "cpu":
+            if settings.device == "cpu" and settings.dtype == "float32":
                 limits = limits._replace(max_steps=1 + _DRAFT_TOKENS, uses_drafts=True)
-            return _plain_runner(weights, limits), limits
+            return _plain_runner(weights, limits, settings), limits
         limits = limits._replace(max_steps=GRAPH_STEPS)
         runner = _fast_runner(weights, limits, settings)
         runner.warm_up()
@@ -67,8 +67,9 @@ def _cache_bytes(settings: EngineSettings) -> float:
     return free_bytes(settings.device) * _CACHE_SHARE_OF_FREE_MEMORY[settings.device]
 
 
-def _plain_runner(weights: Weights, limits: Limits) -> EagerRunner:
-    return EagerRunner(Transformer(weights, PlainKernels(), limits.pages), limits.states)
+def _plain_runner(weights: Weights, limits: Limits, settings: EngineSettings) -> EagerRunner:
+    kernels = PlainKernels(has_one_path=settings.dtype != "float32")
+    return EagerRunner(Transformer(weights, kernels, limits.pages), limits.states)
 
 
 def _fast_runner(weights: Weights, limits: Limits, settings: EngineSettings) -> GraphRunner:
@@ -84,7 +85,7 @@ def _fast_path_works(weights: Weights, intake: Intake, settings: EngineSettings)
     if not os.environ.get("CODEMILL_PLAIN_KERNELS"):
         try:
             fast = _fast_runner(weights, self_check.LIMITS, settings)
-            plain = _plain_runner(weights, self_check.LIMITS)
+            plain = _plain_runner(weights, self_check.LIMITS, settings)
             self_check.check_runner(intake, fast, plain, weights.dtype, settings.batch_invariant)
             return True
         except torch.OutOfMemoryError:

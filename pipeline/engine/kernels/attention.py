@@ -20,7 +20,10 @@ _Part = Callable[[Tensor, Tensor, float], Tensor]
 
 
 class PlainAttention:
-    def __init__(self, queries: Queries, positions: Tensor, heads: Heads) -> None:
+    def __init__(
+        self, queries: Queries, positions: Tensor, heads: Heads, has_one_path: bool
+    ) -> None:
+        self._has_one_path = has_one_path
         self._queries = queries
         self._heads = heads
         slots = queries.slots(np.arange(len(queries.tokens)), queries.positions)
@@ -59,10 +62,12 @@ class PlainAttention:
             longest = int((queries.positions - starts)[:count].max()) + 1
             row_elements = longest * len(cache) * self._heads.size
             is_lone = not (np.ptp(queries.own_offsets[:count]) or np.ptp(starts[:count]))
-            if is_lone and cache.is_cpu and cache.dtype == torch.float32:
+            is_usual_cpu = cache.is_cpu and cache.dtype == torch.float32
+            must_be_in_place = is_usual_cpu and self._has_one_path
+            if is_lone and is_usual_cpu and not must_be_in_place:
                 lone = _LoneDecode(queries, starts, slice(0, count), cache, self._heads)
                 parts.append((slice(count), lone))
-            elif reads_in_place(cache, count * row_elements):
+            elif must_be_in_place or reads_in_place(cache, count * row_elements):
                 in_place = InPlaceDecode(queries, starts[:count], self._heads, cache.shape[1])
                 parts.append((slice(count), in_place))
             else:

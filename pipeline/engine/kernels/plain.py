@@ -12,14 +12,17 @@ from pipeline.engine.kernels.interface import Attention, Function, Heads, Norm, 
 
 
 class PlainKernels:
-    def __init__(self) -> None:
+    def __init__(self, has_one_path: bool = False) -> None:
+        """With `has_one_path`, a CPU attends in the same way for a batch of any size. Its quicker
+        ways differ in the last bit, which rounding to 8 or 16 bits can turn into another token."""
+        self._has_one_path = has_one_path
         self._rms_constants: dict[Tensor, tuple[Tensor, Tensor]] = {}  # By the norm's weight.
 
     def prepare(
         self, queries: Queries, positions: Tensor, heads: Heads, upload: Upload, steps: int
     ) -> Attention:
         assert steps == 1, "it finds the slots on the host"
-        return PlainAttention(queries, positions, heads)
+        return PlainAttention(queries, positions, heads, self._has_one_path)
 
     def add_and_norm(self, x: Tensor, additions: list[Tensor], norm: Norm) -> Tensor:
         for addition in additions:
