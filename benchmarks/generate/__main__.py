@@ -83,8 +83,8 @@ def comparisons(
         yield "n = 200", many, [Peer("`codemill generate` through Serve", {"": ours.command})]
     elif part == "beam":
         beams = replace(thinned(work, 8) if work.device == "cpu" else work, beams=5)
-        fewer, short = thinned(work, 32), partial(peers.handler, keep_budgets=True)
-        fewer = replace(fewer, beams=5)
+        fewer = replace(thinned(work, 32), beams=5)
+        short = partial(peers.handler, keep_budgets=True)
         handlers = [Peer("The handler", {"": peers.handler}, fewer)]
         if work.device == "cpu":
             handlers.append(Peer("The handler, with our budgets", {"": short}, fewer))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.generate.work import BANNED, EOS, MOST_TOKENS, SAMPLING, SHAPE, STOPS, Work
+from benchmarks.generate.work import BANNED, EOS, MOST_TOKENS, SAMPLING, SHAPE, Work
 from pipeline.engine.batch import Batch, Ints, pages_for
 from pipeline.engine.core import Core
 from pipeline.engine.decoding.sampler import DeviceTables, SamplerState, follow
@@ -20,6 +20,7 @@ from pipeline.engine.runner import HostLogits, Output
 from pipeline.engine.runner_choice import GRAPH_STEPS, PREFILL_TOKENS
 from pipeline.engine.scheduling.inflight import InFlight
 from pipeline.engine.scheduling.scheduler import Limits
+from pipeline.records.tasks import HUMANEVAL_STOPS
 from pipeline.tokenizer.vocabulary import Vocabulary
 
 _BATCH, _BATCHES = 1024, 4
@@ -67,7 +68,7 @@ def host_table(work: Work) -> str:
         "|---|---|---|---|",
     ]
     for context, n in product(_CONTEXTS, _SAMPLES):
-        fields = {"n": n, "max_tokens": MOST_TOKENS, "ban_words": BANNED, "stop": STOPS}
+        fields = {"n": n, "max_tokens": MOST_TOKENS, "ban_words": BANNED, "stop": HUMANEVAL_STOPS}
         shape = (_BATCHES * _BATCH // n, context - MOST_TOKENS // 2)
         prompts = np.random.default_rng(0).choice(code, shape).tolist()
         options = Options.parse(SAMPLING | fields)

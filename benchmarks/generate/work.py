@@ -15,7 +15,6 @@ SHAPE = {"n_layer": 20, "n_embd": 1024, "n_head": 16, "rotary_dim": 32, "vocab_s
 SHAPE_2B = {"n_layer": 32, "n_embd": 2560, "n_head": 32, "rotary_dim": 64}
 SAMPLING: dict[str, Any] = {"temperature": 0.2, "top_p": 0.95, "top_k": 50}
 BANNED, FORCED = ("def", "print"), "def"
-STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")  # HumanEval's.
 MOST_TOKENS = 128
 EOS = 50_256
 

@@ -36,11 +36,11 @@ class GraphRunner:
         self._model = model
         self._limits = limits
         self._graphs = graphs
-        self._max_rows = _bucket(max(limits.max_batch, MAX_BEAMS))
+        max_rows = _bucket(max(limits.max_batch, MAX_BEAMS))
         self._tables = DeviceTables(limits.states, model.vocabulary_size, model.device)
         self._buffers = FixedBuffers(model.device)
         self._logits = torch.empty(
-            self._max_rows, model.vocabulary_size, dtype=model.dtype, device=model.device
+            max_rows, model.vocabulary_size, dtype=model.dtype, device=model.device
         )
 
     def warm_up(self) -> None:

@@ -20,7 +20,7 @@ HUB_FILES = {
     "humaneval": ("openai/openai_humaneval", "openai_humaneval/test-00000-of-00001.parquet"),
     "mbpp": ("google-research-datasets/mbpp", "full/test-00000-of-00001.parquet"),
 }
-_HUMANEVAL_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")
+HUMANEVAL_STOPS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint")
 _MBPP_STOPS = ("\nassert", '\n"""', "\nprint", "\nif", "\n```")
 _MBPP_SIZES, _MBPP_TEST_IDS = (427, 974), range(11, 511)
 _COMMON_IMPORTS = (
@@ -158,7 +158,7 @@ def _humaneval(record: dict[str, Any], line: int) -> Task:
     else:
         head = _COMMON_IMPORTS + prompt
     reference = _optional(record, "canonical_solution")
-    return Task(task_id, line, prompt, reference, _HUMANEVAL_STOPS, head, _checked(tests))
+    return Task(task_id, line, prompt, reference, HUMANEVAL_STOPS, head, _checked(tests))
 
 
 def _mbpp(record: dict[str, Any], line: int) -> Task:

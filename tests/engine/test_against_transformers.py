@@ -11,11 +11,6 @@ ARCHITECTURES = ["codegen", "gpt2", "llama"]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-@pytest.fixture(scope="module")
-def hf_tokenizer(tokenizer_dir):
-    return transformers.AutoTokenizer.from_pretrained(tokenizer_dir)
-
-
 @pytest.fixture(scope="module", params=ARCHITECTURES)
 def pair(request, hf_tokenizer):
     pair = Pair(small_model(request.param), hf_tokenizer)

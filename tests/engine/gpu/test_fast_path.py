@@ -32,11 +32,6 @@ NARROW = {  # The interpreter's time goes by the number of KV heads and of layer
 PROMPTS = ["x", "def f(a, b):\n    return a + b\n" * 2, "import os\n"]
 
 
-@pytest.fixture(scope="module")
-def hf_tokenizer(tokenizer_dir):
-    return transformers.AutoTokenizer.from_pretrained(tokenizer_dir)
-
-
 @pytest.fixture(autouse=True)
 def _as_on_a_gpu(monkeypatch):
     monkeypatch.setitem(runner_choice._GRAPHS, "cpu", ReplayedGraphs)
